@@ -1,0 +1,73 @@
+"""The ring Z_q[X]/(X^8192 + 1) with q = 2^208, as arrays of seven limbs by coefficients.
+
+The lowest limb has 16 bits and the others 32, so the top four are exactly a 128-bit slot.
+Limbs may run over or below their width until `reduce` carries them.
+
+The only product needed is by a ternary polynomial. Limb by limb it stays under 2^45, and a
+float64 FFT computes it to well within 1/2 (the tests measure the margin), so it rounds exactly.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from veilfit.arrays import Ints
+
+DEGREE = 8192
+LIMB_BITS = (16, 32, 32, 32, 32, 32, 32)
+COEFFICIENT_BYTES = sum(LIMB_BITS) // 8
+
+Spectrum = NDArray[np.complex128]
+
+_HALF = DEGREE // 2
+# X^4096 -> i folds a real polynomial into half as many complex terms; the twist then makes
+# multiplication modulo X^4096 - i cyclic.
+_TWIST = np.exp(1j * np.pi * np.arange(_HALF) / DEGREE)
+_UNTWIST = _TWIST.conj() / _HALF
+
+
+def spectrum(coefficients: Ints) -> Spectrum:
+    """The transform of a reduced polynomial's limbs, or of a ternary polynomial."""
+    folded = np.empty((*coefficients.shape[:-1], _HALF), np.complex128)
+    folded.real = coefficients[..., :_HALF]
+    folded.imag = coefficients[..., _HALF:]
+    folded *= _TWIST
+    return np.fft.fft(folded, out=folded)
+
+
+def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
+    """The first `count` coefficients of a product."""
+    folded = limbs * ternary
+    np.fft.ifft(folded, norm="forward", out=folded)
+    low = min(count, _HALF)
+    folded = folded[:, :low]
+    folded *= _UNTWIST[:low]
+    parts = folded.view(np.float64)
+    np.rint(parts, out=parts)
+    product = np.empty((len(LIMB_BITS), count), np.int64)
+    product[:, :low] = folded.real
+    product[:, low:] = folded.imag[:, : count - low]
+    return product
+
+
+def reduce(limbs: Ints) -> NDArray[np.uint32]:
+    """The same polynomial with every limb within its width. Overwrites its argument."""
+    for limb, bits in enumerate(LIMB_BITS[:-1]):
+        limbs[limb + 1] += limbs[limb] >> bits
+    limbs[0] &= 0xFFFF
+    return limbs.astype("<u4")
+
+
+def to_bytes(limbs: Ints) -> bytes:
+    """26 bytes a coefficient, limb after limb. Overwrites its argument."""
+    reduced = reduce(limbs)
+    return b"".join([reduced[0].astype("<u2").data, reduced[1:].data])
+
+
+def total(*polynomials: bytes | memoryview) -> Ints:
+    """The sum of serialised polynomials of one length."""
+    count = len(polynomials[0]) // COEFFICIENT_BYTES
+    limbs = np.zeros((len(LIMB_BITS), count), np.int64)
+    for data in polynomials:
+        limbs[0] += np.frombuffer(data, "<u2", count)
+        limbs[1:] += np.frombuffer(data, "<u4", offset=2 * count).reshape(-1, count)
+    return limbs
