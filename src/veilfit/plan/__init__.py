@@ -1,0 +1,1 @@
+"""Plans and formulas, as data. Nothing here sees a row."""

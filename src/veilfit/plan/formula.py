@@ -1,0 +1,167 @@
+"""R's term algebra: from a parsed formula to its response, variables and terms."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from veilfit.errors import PlanError
+from veilfit.plan import syntax
+from veilfit.plan.syntax import Node
+
+MAX_TERMS = 100_000
+MAX_INTERACTION = 8
+
+# The ascending positions, in `Formula.variables`, of the variables that a term multiplies.
+Term = tuple[int, ...]
+_Terms = dict[Term, None]
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: Node | None
+    variables: list[Node]
+    terms: list[Term]
+    intercept: bool
+    strata: list[Node]
+    offsets: list[Node]
+    # Variables that were subtracted again. As in R, they must exist.
+    removed: list[Node]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Every column that the analysis uses."""
+        return columns_of([self.response, *self.variables, *self.strata, *self.offsets])
+
+    @cached_property
+    def factor_columns(self) -> list[str]:
+        """The columns that the formula itself treats as categories."""
+        inside = [node.children[0] for node in self.variables if node.calls("C", "factor")]
+        return [node.value for node in inside + self.strata if node.kind == "column"]
+
+
+def columns_of(nodes: Iterable[Node | None]) -> list[str]:
+    names: dict[str, None] = {}
+    for node in filter(None, nodes):
+        if node.kind == "column":
+            names[node.value] = None
+        else:
+            names.update((part.value, None) for part in node.walk() if part.kind == "column")
+    return list(names)
+
+
+def has_dot(right: Node) -> bool:
+    return any(node.kind == "dot" for node in right.walk())
+
+
+@lru_cache(maxsize=8)
+def expand(formula: str, predictors: tuple[str, ...] | None = None) -> Formula:
+    """`predictors` are the columns that `.` stands for."""
+    response, right = syntax.parse(formula)
+    if predictors is not None and not has_dot(right):
+        raise PlanError("predictors lists the columns for `.`, but the formula has no `.`.")
+    algebra = _Algebra(predictors)
+    # A stable sort, since R keeps the typed order within each degree.
+    terms = sorted(algebra.terms(right), key=len)
+    nodes = list(algebra.nodes.values())
+    special = {i for i, node in enumerate(nodes) if node.calls("strata", "offset")}
+    if special and any(len(term) > 1 and special.intersection(term) for term in terms):
+        raise PlanError("strata() and offset() cannot be part of an interaction.")
+    used = {position for term in terms for position in term}
+    kept = {old: new for new, old in enumerate(sorted(used - special))}
+    extras = [nodes[position] for position in sorted(used & special)]
+    if len(kept) < len(nodes):
+        terms = [tuple(kept[i] for i in term) for term in terms if term[0] in kept]
+    return Formula(
+        response=response,
+        variables=[nodes[position] for position in kept],
+        terms=terms,
+        intercept=algebra.intercept,
+        strata=[inner for node in extras if node.calls("strata") for inner in node.children],
+        offsets=[node for node in extras if node.calls("offset")],
+        removed=[node for position, node in enumerate(nodes) if position not in used],
+    )
+
+
+class _Algebra:
+    def __init__(self, predictors: Sequence[str] | None) -> None:
+        self.predictors = predictors
+        self.nodes: dict[int, Node] = {}
+        self.positions: dict[object, int] = {}
+        self.intercept = True
+
+    def variable(self, node: Node) -> Term:
+        key = node.value if node.kind == "column" else _shape(node)
+        position = self.positions.setdefault(key, len(self.positions))
+        self.nodes.setdefault(position, node)
+        return (position,)
+
+    def terms(self, node: Node, subtracted: bool = False) -> _Terms:
+        match node.kind:
+            case "column" | "call":
+                return {self.variable(node): None}
+            case "dot":
+                if self.predictors is None:
+                    raise PlanError(
+                        "The formula has `.`, so the analysis needs predictors = [...]. "
+                        "`veilfit try --save-plan` drafts the list."
+                    )
+                return dict.fromkeys(self.variable(syntax.column(n)) for n in self.predictors)
+            case "number" if node.value in ("0", "1"):
+                self.intercept = (node.value == "1") != subtracted
+                return {}
+            case "group":
+                return self.terms(node.children[0], subtracted)
+            case "prefix" if node.value in "+-":
+                terms = self.terms(node.children[0], subtracted != (node.value == "-"))
+                return terms if node.value == "+" else {}
+            case "chain" if node.operators == ("^",):
+                return self.power(node)
+            case "chain" if set(node.operators) <= set("+-*:"):
+                return self.chain(node, subtracted)
+        raise PlanError(f"{node.typed} is not a term. Put arithmetic and comparisons inside I().")
+
+    def chain(self, node: Node, subtracted: bool) -> _Terms:
+        terms = self.terms(node.children[0], subtracted)
+        for operator, operand in zip(node.operators, node.children[1:], strict=True):
+            other = self.terms(operand, subtracted != (operator == "-"))
+            if operator == "+":
+                terms |= other
+            elif operator == "-":
+                for term in other:
+                    terms.pop(term, None)
+            else:
+                crossed = _cross(terms, other)
+                terms = crossed if operator == ":" else terms | other | crossed
+            require_few_terms(len(terms))
+        return terms
+
+    def power(self, node: Node) -> _Terms:
+        base, exponent = node.children
+        terms = crossed = self.terms(base)
+        degree = float(exponent.value) if exponent.kind == "number" else 0
+        # R quietly reads age^2 as age, which is never what was meant.
+        if len(terms) < 2 or degree not in range(1, MAX_INTERACTION + 1):
+            raise PlanError(f"{node.typed} crosses terms. For a power, write I({node.typed}).")
+        for _ in range(int(degree) - 1):
+            crossed = _cross(terms, crossed)
+        return crossed
+
+
+def require_few_terms(count: int) -> None:
+    if count > MAX_TERMS:
+        raise PlanError(f"The formula expands to over {MAX_TERMS:,} terms. Use fewer.")
+
+
+def _cross(left: _Terms, right: _Terms) -> _Terms:
+    if not left or not right:
+        raise PlanError("An interaction needs a term on each side of its : or *.")
+    require_few_terms(len(left) * len(right))
+    crossed = dict.fromkeys(tuple(sorted({*a, *b})) for a in left for b in right)
+    if max(map(len, crossed)) > MAX_INTERACTION:
+        raise PlanError(f"An interaction may join at most {MAX_INTERACTION} variables.")
+    return crossed
+
+
+def _shape(node: Node) -> object:
+    """What makes two variables the same, however they were spaced."""
+    return node.kind, node.value, node.operators, tuple(map(_shape, node.children))

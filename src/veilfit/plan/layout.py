@@ -1,0 +1,146 @@
+"""The shape of a design matrix. It follows from the plan alone, so all parties agree on it."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from veilfit.errors import PlanError
+from veilfit.plan import syntax, variables
+from veilfit.plan.columns import UNDECLARED, Dictionary
+from veilfit.plan.formula import Formula, Term, require_few_terms
+from veilfit.plan.variables import Variable
+
+INTERCEPT = "Intercept"
+
+# A column of the matrix is a product of parts: (variable, its level or spline piece).
+Part = tuple[int, int]
+
+
+class Layout:
+    """`names` and `parts` describe the columns, the intercept aside.
+
+    `responses` holds the left side by role: start, time and event for Surv(), else y.
+    `roles` maps keys such as weights and cluster to their columns.
+    """
+
+    def __init__(self, formula: Formula, dictionary: Dictionary, roles: Mapping[str, str]) -> None:
+        self.formula = formula
+        self.dictionary = dictionary
+        self.roles = roles
+        self.responses = _responses(formula.response, dictionary)
+        self.survival = "event" in self.responses
+        # As in R, a Cox model codes its factors as if it had an intercept.
+        self.intercept = formula.intercept and not self.survival
+        self.variables = [variables.variable(node, dictionary) for node in formula.variables]
+        self.strata = [variables.category(node, dictionary) for node in formula.strata]
+        self.offsets = [
+            variables.quantity(variables.only_argument(node), dictionary)
+            for node in formula.offsets
+        ]
+        self.names: list[str] = []
+        self.parts: list[tuple[Part, ...]] = []
+        self.term_of: list[int] = []
+        self._lay_out_columns()
+
+    @cached_property
+    def number_columns(self) -> list[str]:
+        return [c for c in self.formula.columns if not self.dictionary.get(c, UNDECLARED).levels]
+
+    @cached_property
+    def level_columns(self) -> list[str]:
+        return [c for c in self.formula.columns if self.dictionary.get(c, UNDECLARED).levels]
+
+    @cached_property
+    def categorical(self) -> list[Variable]:
+        """The variables whose levels the gate counts."""
+        return [v for v in (*self.responses.values(), *self.variables, *self.strata) if v.levels]
+
+    @cached_property
+    def computed(self) -> list[Variable]:
+        """The number variables that are not simply a number column."""
+        return [
+            v
+            for v in (*self.responses.values(), *self.variables)
+            if v.kind == "number" and (v.node.kind != "column" or v.name in self.level_columns)
+        ]
+
+    @cached_property
+    def pairs(self) -> dict[int, tuple[float, float]]:
+        """The declared two values of number columns, by position in `number_columns`."""
+        declared = (self.dictionary.get(name, UNDECLARED).values for name in self.number_columns)
+        return {i: (v[0], v[1]) for i, v in enumerate(declared) if v and len(v) == 2}
+
+    @cached_property
+    def plain(self) -> dict[int, int]:
+        """Matrix columns that are a number column as it is, with that column's position."""
+        position = {name: i for i, name in enumerate(self.number_columns)}
+        found = {}
+        for column, parts in enumerate(self.parts):
+            first = self.variables[parts[0][0]]
+            if len(parts) == 1 and first.kind == "number" and first.node.kind == "column":
+                found[column] = position[first.name]
+        return found
+
+    def _lay_out_columns(self) -> None:
+        needs_baseline = not (self.formula.intercept or self.survival)
+        for number, term in enumerate(self.formula.terms):
+            if len(term) == 1 and self.variables[term[0]].kind == "number":
+                self._append(self.variables[term[0]].name, ((term[0], 0),), number)
+                continue
+            choices = []
+            for position in term:
+                found = self.variables[position]
+                every_level = bool(found.levels) and (
+                    needs_baseline or not self._has_margin(term, position, number)
+                )
+                needs_baseline &= not found.levels
+                choices.append([(n, (position, i)) for n, i in _pieces(found, every_level)])
+            require_few_terms(len(self.names) + math.prod(map(len, choices)))
+            # The first variable varies fastest, as in R.
+            for choice in itertools.product(*reversed(choices)):
+                names, parts = zip(*reversed(choice), strict=True)
+                self._append(":".join(names), parts, number)
+        uses = Counter([INTERCEPT] * self.intercept + self.names)
+        if len(uses) < uses.total():
+            raise PlanError(f"Two terms are named {uses.most_common(1)[0][0]}. Remove one.")
+
+    def _append(self, name: str, parts: tuple[Part, ...], term: int) -> None:
+        self.names.append(name)
+        self.parts.append(parts)
+        self.term_of.append(term)
+
+    def _has_margin(self, term: Term, without: int, number: int) -> bool:
+        """R drops a factor's first level only where an earlier term covers the rest of the term."""
+        rest = set(term) - {without}
+        earlier = itertools.islice(self.formula.terms, number)
+        return not rest or any(rest.issubset(other) for other in earlier)
+
+
+def _pieces(found: Variable, every_level: bool) -> Iterator[tuple[str, int]]:
+    if found.kind == "number":
+        yield found.name, 0
+    elif found.kind == "spline":
+        yield from ((f"{found.name}[{i + 1}]", i) for i in range(len(found.knots) - 1))
+    elif found.kind == "logical" and not every_level:
+        yield found.name, 1
+    elif len(found.levels) == 1:
+        raise PlanError(f"Column {found.name!r} has only one level. Take it out of the formula.")
+    else:
+        for index in range(0 if every_level else 1, len(found.levels)):
+            yield f"{found.name}[{found.levels[index]}]", index
+
+
+def _responses(left: syntax.Node | None, dictionary: Dictionary) -> dict[str, Variable]:
+    if left is None:
+        return {}
+    if not left.calls("Surv"):
+        return {"y": variables.quantity(left, dictionary)}
+    if len(left.children) not in (2, 3):
+        raise PlanError(f"Write Surv(time, event) or Surv(start, stop, event), not {left.typed}.")
+    roles = ("start", "time", "event")[-len(left.children) :]
+    return {
+        role: variables.quantity(node, dictionary)
+        for role, node in zip(roles, left.children, strict=True)
+    }

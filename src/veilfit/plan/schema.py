@@ -1,0 +1,117 @@
+"""A plan: its rules, its data dictionary and its analyses."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, SerializeAsAny, ValidationError
+from pydantic_core import ErrorDetails
+
+from veilfit.errors import PlanError, listing, nearest
+from veilfit.plan.analyses import ANALYSES, Analysis, Positive
+from veilfit.plan.columns import Column, Section
+
+FORMAT = 1
+MAX_ANALYSES = 1000
+
+S = TypeVar("S", bound=Section)
+
+# What other packages call our keys.
+_FOREIGN_KEYS = {"lambda": "l1", "lasso": "l1", "alpha": "l1", "penalty": "l1", "ridge": "l2"}
+
+
+class Rules(Section):
+    min_sites: Annotated[int, Field(ge=3)] = 3
+    min_cell: Annotated[int, Field(ge=1)] = 5
+    max_terms_per_row: Positive = 0.33
+    allow_subsets: bool = False
+
+
+class Plan(Section):
+    format: int = FORMAT
+    title: str | None = None
+    scheme: Literal["threshold", "masks"] = "threshold"
+    rules: Rules = Rules()
+    columns: dict[str, Column] = Field(default_factory=dict)
+    analysis: list[SerializeAsAny[Analysis]]
+
+    def document(self) -> dict[str, Any]:
+        """The plan as plain data, defaults included, so that no later default changes it."""
+        return self.model_dump(exclude_none=True)
+
+
+def parse_plan(document: Mapping[str, Any]) -> Plan:
+    """Check a plan given as plain data."""
+    version = document.get("format", FORMAT)
+    if version != FORMAT:
+        raise PlanError(
+            f"The plan has format {version!r}, and this veilfit reads format {FORMAT}. "
+            "Upgrade veilfit."
+        )
+    parts = dict(document)
+    if isinstance(parts.get("rules"), Mapping):
+        parts["rules"] = _section(Rules, parts["rules"], "[rules]")
+    if isinstance(parts.get("columns"), Mapping):
+        parts["columns"] = {
+            name: _section(Column, entry, f"column {name!r}")
+            for name, entry in parts["columns"].items()
+        }
+    if "analysis" in parts:
+        parts["analysis"] = _analyses(parts["analysis"])
+    return _section(Plan, parts, "the plan")
+
+
+def _analyses(entries: object) -> list[Analysis]:
+    if not isinstance(entries, list) or not all(isinstance(e, Mapping) for e in entries):
+        raise PlanError("Start each analysis with [[analysis]], in double brackets.")
+    if not 1 <= len(entries) <= MAX_ANALYSES:
+        raise PlanError(f"A plan holds 1 to {MAX_ANALYSES:,} analyses, not {len(entries):,}.")
+    analyses = []
+    for position, entry in enumerate(entries, 1):
+        where = f"analysis {entry.get('name', position)!r}"
+        model = str(entry.get("model", ""))
+        if model not in ANALYSES:
+            problem = f"model {model!r} is unknown" if model else "the key 'model' is missing"
+            raise PlanError(
+                f"In {where}, {problem}. The models are {', '.join(ANALYSES)}."
+                + nearest(model, ANALYSES)
+            )
+        analyses.append(_section(ANALYSES[model], entry, where))
+    name, uses = Counter(analysis.name for analysis in analyses).most_common(1)[0]
+    if uses > 1:
+        raise PlanError(f"{uses} analyses are named {name!r}. Give each its own name.")
+    return analyses
+
+
+def _section(kind: type[S], entry: object, where: str) -> S:
+    try:
+        return kind.model_validate(dict(entry) if isinstance(entry, Mapping) else entry)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, and is the better thing to report.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise PlanError(_explain(first, kind, where)) from None
+
+
+def _explain(error: ErrorDetails, kind: type[Section], where: str) -> str:
+    key = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "extra_forbidden":
+        unknown = ".".join(map(str, error["loc"]))
+        return f"In {where}, the key {unknown!r} is unknown.{_hint(unknown, kind)}"
+    if error["type"] == "missing":
+        return f"In {where}, the key {'.'.join(map(str, error['loc']))!r} is missing. Add it."
+    if error["type"] == "value_error":
+        subject = f"In {where}, {key}" if key else where[0].upper() + where[1:]
+        return f"{subject} {error['ctx']['error']}."
+    expected = error["msg"].removeprefix("Input ").removeprefix("List ")
+    if error["type"] == "model_type":
+        expected = "should be a table, such as { key = value }"
+    return f"In {where}, {key or 'the entry'} {expected}, but is {error['input']!r:.60}."
+
+
+def _hint(key: str, kind: type[Section]) -> str:
+    known = list(kind.model_fields)
+    if key in Rules.model_fields:
+        return " It belongs under [rules]."
+    if key in Plan.model_fields and kind is not Plan:
+        return " It belongs at the top of the plan, before any [section]."
+    return nearest(_FOREIGN_KEYS.get(key, key), known) or f" The keys are {listing(known, 30)}."

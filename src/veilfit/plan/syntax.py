@@ -1,0 +1,159 @@
+"""R's formula syntax as a tree. Only the listed functions parse, and no text is ever run."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from veilfit.errors import PlanError, nearest
+
+MAX_LENGTH = 1_000_000
+MAX_NESTING = 50
+
+MATHS = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs")
+FUNCTIONS = ("Surv", "C", "factor", "strata", "offset", "I", "rcs", *MATHS)
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+
+# R's precedence, loosest first. `!` and the signs bind at _NOT and _SIGN.
+_BINDING = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
+_BINDING |= {"*": 6, "/": 6, ":": 7, "^": 9}
+_NOT, _SIGN = 3, 8
+
+_TOKEN = re.compile(
+    r"""\s*(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(?![\w.])
+    | (?P<name>(?:[^\W\d]|\.)[\w.]*)
+    | `(?P<quoted>[^`]+)`
+    | (?P<text>"[^"]*"|'[^']*')
+    | (?P<sign>[=!<>]=|\*\*|[-+*/^:~(),<>!&|])
+    | (?P<other>\S)
+    )""",
+    re.VERBOSE,
+)
+
+
+class Node(NamedTuple):
+    """`kind` is column, dot, number, text, call, prefix, group or chain.
+
+    A chain is operands of one precedence, with `operators` between them. Keeping it flat lets
+    a formula add thousands of terms without nesting.
+    """
+
+    kind: str
+    value: str
+    typed: str
+    children: tuple["Node", ...] = ()
+    operators: tuple[str, ...] = ()
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+
+def column(name: str) -> Node:
+    return Node("column", name, name)
+
+
+def parse(formula: str) -> tuple[Node | None, Node]:
+    """The two sides of a formula. The left may be empty."""
+    if len(formula) > MAX_LENGTH:
+        raise PlanError(f"The formula is over {MAX_LENGTH:,} characters. Use . for many columns.")
+    parser = _Parser(formula.rstrip())
+    left = None if parser.peek() == "~" else parser.expression()
+    parser.expect("~")
+    right = parser.expression()
+    parser.expect("")
+    return left, right
+
+
+class _Parser:
+    def __init__(self, formula: str) -> None:
+        self.formula = formula
+        self.tokens = list(_TOKEN.finditer(formula))
+        self.position = 0
+        self.depth = 0
+
+    def peek(self) -> str:
+        if self.position == len(self.tokens):
+            return ""
+        token = self.tokens[self.position][0].strip()
+        return "^" if token == "**" else token
+
+    def accept(self, sign: str) -> bool:
+        found = self.peek() == sign
+        self.position += found
+        return found
+
+    def expect(self, sign: str) -> None:
+        if not self.accept(sign):
+            raise self.unexpected(repr(sign) if sign else "an operator such as +")
+
+    def unexpected(self, wanted: str) -> PlanError:
+        if not self.peek():
+            return PlanError(f"The formula ends where {wanted} should follow.")
+        hint = "Compare with ==." if self.peek() == "=" else "Put unusual names in `backticks`."
+        rest = self.formula[self.tokens[self.position].start() :].strip()
+        return PlanError(f"The formula needs {wanted} at {rest[:40]!r}. {hint}")
+
+    def typed(self, start: int) -> str:
+        span = slice(self.tokens[start].start(), self.tokens[self.position - 1].end())
+        return self.formula[span].strip()
+
+    def expression(self, loosest: int = 1) -> Node:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise PlanError(f"The formula nests more than {MAX_NESTING} deep. Simplify it.")
+        start = self.position
+        node = self.operand()
+        while (binding := _BINDING.get(self.peek(), 0)) >= loosest:
+            operands, operators = [node], []
+            while _BINDING.get(self.peek()) == binding:
+                operators.append(self.peek())
+                self.position += 1
+                # A power groups to the right, and its exponent may carry a sign.
+                operands.append(self.expression(_SIGN if operators[-1] == "^" else binding + 1))
+            if operators[0] in COMPARISONS and len(operators) > 1:
+                raise PlanError(f"Join the comparisons in {self.typed(start)} with &.")
+            node = Node("chain", "", self.typed(start), tuple(operands), tuple(operators))
+        self.depth -= 1
+        return node
+
+    def operand(self) -> Node:
+        start, word = self.position, self.peek()
+        kind = self.tokens[start].lastgroup if word else "other"
+        if kind == "other" or (kind == "sign" and word not in ("(", "-", "+", "!")):
+            raise self.unexpected("a column or a number")
+        self.position += 1
+        if word == "(":
+            inner = self.expression()
+            self.expect(")")
+            return Node("group", "", self.typed(start), (inner,))
+        if kind == "sign":
+            inner = self.expression(_NOT if word == "!" else _SIGN)
+            return Node("prefix", word, self.typed(start), (inner,))
+        if kind == "number":
+            return Node("number", word, word)
+        if kind == "text":
+            return Node("text", word[1:-1], word)
+        if kind == "quoted":
+            return column(word[1:-1])
+        if self.accept("("):
+            return self.call(word, start)
+        if word in ("TRUE", "FALSE"):
+            return Node("number", str(int(word == "TRUE")), word)
+        return Node("dot", word, word) if word == "." else column(word)
+
+    def call(self, function: str, start: int) -> Node:
+        if function not in FUNCTIONS:
+            raise PlanError(
+                f"The formula calls {function}(), and may call only {', '.join(FUNCTIONS)}. "
+                f"A formula is data: nothing in it is run.{nearest(function, FUNCTIONS)}"
+            )
+        arguments = [self.expression()]
+        while self.accept(","):
+            arguments.append(self.expression())
+        self.expect(")")
+        return Node("call", function, self.typed(start), tuple(arguments))

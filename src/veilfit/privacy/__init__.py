@@ -1,0 +1,1 @@
+"""What may be opened: the disclosure rules."""

@@ -1,0 +1,1 @@
+"""From a site's file to its design matrix. All of this runs at the site."""

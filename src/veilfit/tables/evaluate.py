@@ -1,0 +1,104 @@
+"""Computes a formula's variables by walking their allow-listed syntax trees."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from veilfit.arrays import Floats, Ints
+from veilfit.plan.columns import Dictionary, level_key
+from veilfit.plan.syntax import Node
+from veilfit.plan.variables import Variable, level_test
+
+_FUNCTIONS: dict[str, Callable[[Floats], Any]] = {
+    "log": np.log,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "log10": np.log10,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "abs": np.abs,
+    "I": np.positive,
+    "": np.positive,
+    "+": np.positive,
+    "-": np.negative,
+    "!": np.logical_not,
+}
+_OPERATORS: dict[str, Callable[[Floats, Floats], Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "&": np.logical_and,
+    "|": np.logical_or,
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows without a missing cell. `numbers` has the column of a name at `position[name]`."""
+
+    numbers: Floats
+    position: Mapping[str, int]
+    codes: Mapping[str, Ints]
+    dictionary: Dictionary
+
+    def values(self, node: Node) -> Floats:
+        """An expression's value in each row. Truth is 1 or 0; what is undefined is NaN."""
+        if test := level_test(node, self.dictionary):
+            same = self.codes[test[0]] == test[1]
+            return np.asarray(same == (node.operators == ("==",)), np.float64)
+        if node.kind == "number":
+            return np.full(len(self.numbers), float(node.value))
+        if node.kind == "column":
+            if node.value in self.position:
+                return self.numbers[:, self.position[node.value]]
+            return self._category_numbers(node.value)[self.codes[node.value]]
+        result = self.values(node.children[0])
+        if node.kind != "chain":
+            return _apply(_FUNCTIONS[node.value], result)
+        for operator, operand in zip(node.operators, node.children[1:], strict=True):
+            result = _apply(_OPERATORS[operator], result, self.values(operand))
+        return result
+
+    def levels(self, variable: Variable) -> Ints:
+        """Each row's index among a factor's levels."""
+        if variable.name in self.codes:
+            return self.codes[variable.name]
+        known = self._category_numbers(variable.name)
+        order = np.argsort(known)
+        return order[np.searchsorted(known, self.values(variable.node), sorter=order)]
+
+    def _category_numbers(self, name: str) -> Floats:
+        return np.array([level_key(level) for level in self.dictionary[name].categories], float)
+
+
+def spline_piece(x: Floats, knots: tuple[float, ...], piece: int) -> Floats:
+    """Harrell's restricted cubic basis: x itself, then cubics that are linear in both tails."""
+    if piece == 0:
+        return x
+    first, before_last, last = knots[0], knots[-2], knots[-1]
+    knot = knots[piece - 1]
+
+    def cube(at: float) -> Floats:
+        return np.maximum(x - at, 0) ** 3
+
+    tails = cube(before_last) * (last - knot) - cube(last) * (before_last - knot)
+    return (cube(knot) - tails / (last - before_last)) / (last - first) ** 2
+
+
+def _apply(function: Callable[..., Any], *operands: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        result = np.asarray(function(*operands), np.float64)
+    # A comparison would otherwise turn an undefined value into false.
+    for operand in operands:
+        result[np.isnan(operand)] = np.nan
+    return result
