@@ -1,0 +1,58 @@
+"""Pooled means and standard deviations, from sums of x and x^2 that travel as wide integers.
+
+Pooling in integers keeps a spread of 0.5 around 1e9, which sums of floats would cancel away.
+"""
+
+import math
+
+import numpy as np
+
+from veilfit.arrays import Floats
+from veilfit.sums import fixed
+from veilfit.sums.fixed import Slots
+
+# With sizes below 2^53, the digits hold the sums of 2^29 pooled rows.
+_FRACTION_BITS = 100
+_SUM_DIGITS, _SQUARE_DIGITS = 2, 3
+SLOTS_PER_COLUMN = _SUM_DIGITS + _SQUARE_DIGITS
+# A smaller spread is within 2^34 of the grid, and counts as none.
+LEAST_SD = 1e-20
+
+
+def site_moments(x: Floats) -> Slots:
+    rows, columns = x.shape
+    origin = _origin(x) if rows else np.zeros(columns)
+    shifted = x - origin if origin.any() else x
+    sums = _integers(shifted.sum(axis=0), _FRACTION_BITS)
+    squares = _integers(np.einsum("ij,ij->j", shifted, shifted), 2 * _FRACTION_BITS)
+    moved = np.flatnonzero(origin)
+    for column, shift in zip(moved, _integers(origin[moved], _FRACTION_BITS), strict=True):
+        squares[column] += shift * (2 * sums[column] + rows * shift)
+        sums[column] += rows * shift
+    wide = fixed.encode_wide(sums, _SUM_DIGITS), fixed.encode_wide(squares, _SQUARE_DIGITS)
+    return np.concatenate(wide)
+
+
+def pooled_moments(total: Slots, rows: int) -> tuple[Floats, Floats]:
+    """Means and population standard deviations. A constant column's is exactly zero."""
+    split = len(total) // SLOTS_PER_COLUMN * _SUM_DIGITS
+    sums = fixed.decode_wide(total[:split], _SUM_DIGITS)
+    squares = fixed.decode_wide(total[split:], _SQUARE_DIGITS)
+    spreads = [rows * square - sum_ * sum_ for sum_, square in zip(sums, squares, strict=True)]
+    unit = math.ldexp(1 / rows, -_FRACTION_BITS)
+    sd = np.sqrt(np.maximum(np.array(spreads, float), 0)) * unit
+    return np.array(sums, float) * unit, np.where(sd < LEAST_SD, 0, sd)
+
+
+def _origin(x: Floats) -> Floats:
+    """Zero, unless a column lies far from it; then a round number nearby.
+
+    The site's own mean would do as well, but its low bits would mark the total.
+    """
+    low, high = x.min(axis=0), x.max(axis=0)
+    coarse = np.ldexp(1.0, np.frexp(high - low)[1] + 4)
+    return np.asarray(np.where(low == high, low, np.rint(low / coarse) * coarse))
+
+
+def _integers(values: Floats, bits: int) -> list[int]:
+    return list(map(int, np.ldexp(values, bits).tolist()))

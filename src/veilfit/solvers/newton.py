@@ -1,0 +1,110 @@
+"""Newton's method with step halving; with an L1 penalty, proximal Newton on a working set."""
+
+from collections.abc import Generator
+
+import numpy as np
+
+from veilfit.arrays import Floats, Ints
+from veilfit.solvers import linear
+from veilfit.solvers.lasso import minimize_quadratic
+from veilfit.solvers.problem import Derivatives, NoStart, Penalty, Request, Solution
+
+MAX_EVALUATIONS = 50
+# The most terms whose Hessian is asked for: two million numbers.
+MAX_HESSIAN_TERMS = 2000
+# Up to here the Hessian fits one ciphertext, so a working set would save nothing.
+_ALL_AT_ONCE = 120
+_CANDIDATES = 100
+# On step'H step: the last step is under 1e-7 standard errors, so the Hessian is as exact.
+_SETTLED = 1e-14
+# A penalised fit needs no Hessian, and its last step squares the error.
+_SETTLED_PENALIZED = 1e-11
+
+Newton = Generator[Request, Derivatives | None, Solution]
+
+
+def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIONS) -> Newton:
+    """Yields requests, and takes None for one that could not be evaluated."""
+    lasso, penalized = penalty.l1.any(), penalty.l1.any() or penalty.l2.any()
+    beta = start
+    working = np.arange(len(beta))
+    if lasso and len(beta) > _ALL_AT_ONCE:
+        working = np.flatnonzero((beta != 0) | (penalty.l1 == 0))
+    at = yield Request(beta, working)
+    if at is None:
+        raise NoStart
+    aliased = [] if penalized else linear.aliased(at.hessian)
+    size = abs(at.value) + 1e-30
+    settled = (_SETTLED_PENALIZED if penalized else _SETTLED) * min(1, size / 100)
+    evaluations, iterations, last_decrement = 1, 0, np.inf
+
+    def solution(converged: bool, diverging: Ints | None = None) -> Solution:
+        assert at is not None
+        hessian = at.hessian if len(working) == len(beta) else None
+        runaway = [] if diverging is None else diverging.tolist()
+        return Solution(beta, at.value, iterations, converged, hessian, aliased, runaway)
+
+    while True:
+        step, decrement = _step(at, beta, working, penalty, aliased)
+        outside = np.abs(at.gradient) > penalty.l1 * (1 + 1e-9)
+        outside[working] = False
+        if decrement <= settled and not outside.any():
+            # Along an L1 penalty the loss has a slope even at the optimum.
+            at = at._replace(value=at.value + float(at.gradient @ step))
+            beta = beta + step
+            return solution(True)
+        # Near a finite optimum the decrement is squared each time; towards an infinite one it
+        # shrinks by a constant factor while the steps stay long.
+        if not penalized and last_decrement / 20 < decrement < 1e-9 * size:
+            runaway = np.abs(step) > max(1e-3 * np.abs(step).max(), 1e-4)
+            if runaway.any():
+                return solution(False, np.flatnonzero(runaway))
+        last_decrement = decrement
+        objective = at.value + penalty.value(beta)
+        while True:
+            if evaluations == max_evaluations:
+                return solution(False)
+            trial = beta + step
+            wanted = working
+            if len(working) < len(beta):
+                wanted = _working_set(at.gradient, beta, trial, penalty)
+            found = yield Request(trial, wanted)
+            evaluations += 1
+            if found and found.value + penalty.value(trial) <= objective + 1e-12 * size:
+                break
+            step /= 2
+        beta, at, working = trial, found, wanted
+        iterations += 1
+
+
+def _step(
+    at: Derivatives, beta: Floats, working: Ints, penalty: Penalty, aliased: list[int]
+) -> tuple[Floats, float]:
+    """The step to the optimum of the quadratic model, and its squared length in the Hessian."""
+    hessian = at.hessian + np.diag(penalty.l2[working])
+    if aliased:
+        working = np.delete(working, aliased)
+        hessian = hessian[np.ix_(working, working)]
+    gradient = (at.gradient + penalty.l2 * beta)[working]
+    step = np.zeros(len(beta))
+    if penalty.l1.any():
+        start = beta[working]
+        step[working] = minimize_quadratic(hessian, gradient, start, penalty.l1[working]) - start
+    else:
+        step[working] = -linear.solve(hessian, gradient)
+    return step, float(step[working] @ hessian @ step[working])
+
+
+def _working_set(gradient: Floats, beta: Floats, trial: Floats, penalty: Penalty) -> Ints:
+    """The terms in play, and the zeros whose gradient comes closest to moving them."""
+    in_play = (beta != 0) | (trial != 0) | (penalty.l1 == 0)
+    urge = np.divide(np.abs(gradient), penalty.l1, out=np.full(len(beta), np.inf), where=~in_play)
+    playing = int(in_play.sum())
+    size = min(playing + max(_CANDIDATES, playing // 2), MAX_HESSIAN_TERMS)
+    if playing > size:
+        raise TooManyActive
+    return np.sort(np.argsort(-urge, kind="stable")[:size])
+
+
+class TooManyActive(ArithmeticError):
+    """More terms are non-zero than a Hessian may have."""
