@@ -1,0 +1,1 @@
+"""Carriers of envelopes. None is trusted."""

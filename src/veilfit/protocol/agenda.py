@@ -1,0 +1,73 @@
+"""Advances the lead halves of all analyses together, and assembles the result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import veilfit
+from veilfit.errors import AnalysisRefused
+from veilfit.models.base import Entry, Lead, Query
+from veilfit.protocol import segments
+from veilfit.protocol.gate import OPENS, Gate
+from veilfit.protocol.segments import Total
+from veilfit.sums.fixed import SLOT_BYTES
+
+RESULT_FORMAT = 1
+
+
+class Agenda:
+    """Starts once the gate is over. `queries` are the next round's; none are left at the end."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.study = gate.study
+        self.rounds = len(gate.totals)
+        self.queries: dict[int, Query] = {}
+        self.entries: dict[int, Entry] = {i: {"refused": str(r)} for i, r in gate.refused.items()}
+        self._opened: list[dict[str, Entry]] = [{} for _ in self.study.models]
+        for what, totals in zip(OPENS, gate.totals, strict=False):
+            for index, total in totals.items():
+                self._count(index, what, total)
+        self._leads: dict[int, Lead[Entry]] = {}
+        for index, counts in sorted(gate.passed.items()):
+            self._leads[index] = self.study.models[index].lead(counts, len(self.study.sites))
+            self._resume(index, None)
+
+    def advance(self, totals: Mapping[int, Total]) -> None:
+        self.rounds += 1
+        for index, total in totals.items():
+            self._count(index, self.queries[index].opens, total)
+            self._resume(index, total)
+
+    def result(self) -> dict[str, Any]:
+        study = self.study
+        return {
+            "format": RESULT_FORMAT,
+            "veilfit": veilfit.__version__,
+            "title": study.plan.title,
+            "fingerprint": study.fingerprint.hex(),
+            "scheme": study.plan.scheme,
+            "rules": study.plan.rules.model_dump(),
+            "sites": len(study.sites),
+            "site_names": study.site_names,
+            "rounds": self.rounds,
+            "analyses": {
+                model.name: {"model": model.kind, "warnings": []}
+                | self.entries[index]
+                | {"opened": list(self._opened[index].values())}
+                for index, model in enumerate(study.models)
+            },
+        }
+
+    def _resume(self, index: int, total: Total) -> None:
+        try:
+            self.queries[index] = self._leads[index].send(segments.slots(total))
+            return
+        except StopIteration as stop:
+            self.entries[index] = stop.value
+        except AnalysisRefused as refusal:
+            self.entries[index] = {"refused": str(refusal)}
+        self.queries.pop(index, None)
+
+    def _count(self, index: int, what: str, total: Total) -> None:
+        seen = self._opened[index].setdefault(what, {"what": what, "rounds": 0, "slots": 0})
+        seen["rounds"] += 1
+        seen["slots"] += len(total or b"") // SLOT_BYTES

@@ -1,0 +1,186 @@
+"""The coordinator: it sends each step to every site, and goes on only when all have replied."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from veilfit import codec
+from veilfit.errors import PlanError, ProtocolError
+from veilfit.protocol import envelope, handshake, segments
+from veilfit.protocol.agenda import Agenda
+from veilfit.protocol.envelope import BadEnvelope, Envelope, Pen
+from veilfit.protocol.gate import Gate
+from veilfit.protocol.handshake import LeadKeys
+from veilfit.protocol.identity import Identity
+from veilfit.protocol.messages import (
+    EXPLANATIONS,
+    Ask,
+    Challenge,
+    Contribution,
+    Hello,
+    Links,
+    Message,
+    Outcome,
+    Refusal,
+    Share,
+    Tally,
+)
+from veilfit.protocol.segments import Total
+from veilfit.protocol.study import EVERYONE, LEAD, Study
+
+M = TypeVar("M", bound=Message)
+
+
+class SiteRefused(ProtocolError):
+    pass
+
+
+class CoordinatorState(msgspec.Struct, frozen=True):
+    """All that the lead must store before sending `outbox`. Resuming replays the totals."""
+
+    awaiting: str = Hello.__name__
+    round: int = 0
+    # The current step as it was sent. A resumed lead resends these bytes, not new ones.
+    outbox: list[bytes] = []
+    keys: LeadKeys = LeadKeys(b"", [])
+    gate: list[dict[int, bytes]] = []
+    totals: list[dict[int, Total]] = []
+    # The round's sum, while the decryption shares are awaited.
+    sealed_total: bytes = b""
+    lengths: list[int] = []
+    result_json: bytes | None = None
+
+
+class Coordinator:
+    def __init__(
+        self, study: Study, identity: Identity, state: CoordinatorState | None = None
+    ) -> None:
+        if identity.public != study.keys[LEAD]:
+            raise PlanError("This key is not the study's lead. Run it where it was created.")
+        self.study = study
+        self.pen = Pen(study, identity, LEAD)
+        self.state = state or CoordinatorState()
+        self.gate = Gate.replay(study, self.state.gate)
+        self.agenda = Agenda(self.gate)
+        for totals in self.state.totals:
+            self.agenda.advance(totals)
+        self._replies: dict[int, tuple[bytes, Envelope]] = {}
+        self._steps: dict[str, Callable[[], None]] = {
+            Hello.__name__: self._invite,
+            Links.__name__: self._start,
+            Tally.__name__: self._count,
+            Contribution.__name__: self._add,
+            Share.__name__: self._decrypt,
+        }
+
+    @property
+    def awaited(self) -> list[str]:
+        """The sites whose reply is missing. A total never goes on without one."""
+        missing = [site for site in self.study.sites if site not in self._replies]
+        return [self.study.site_names[site - 1] for site in missing if self.state.awaiting]
+
+    def receive(self, data: bytes) -> list[bytes]:
+        """Returns the next step's messages once the last reply is in. Repeats do nothing."""
+        found = envelope.verify(self.study, data)
+        header, state = found.header, self.state
+        if header.sender == LEAD or header.recipient not in (LEAD, EVERYONE):
+            raise BadEnvelope("A message is meant for another party.")
+        if header.round != state.round or header.kind not in (state.awaiting, Refusal.__name__):
+            return []
+        try:
+            if found.holds(Refusal):
+                raise SiteRefused(
+                    f"In round {header.round}, {self.study.name(header.sender)} refused: "
+                    f"{EXPLANATIONS[found.open(Refusal).reason]}. Check that all parties run the "
+                    "same study and the same veilfit."
+                )
+            self._replies.setdefault(header.sender, (data, found))
+            if len(self._replies) < len(self.study.sites):
+                return []
+            self._steps[state.awaiting]()
+        except ValueError as error:
+            raise ProtocolError(
+                f"The replies to round {state.round} cannot be used: {error}. Check that all "
+                "sites run the same veilfit, and create a new study."
+            ) from error
+        self._replies = {}
+        return self.state.outbox
+
+    def _signed(self) -> list[bytes]:
+        return [self._replies[site][0] for site in self.study.sites]
+
+    def _opened(self, kind: type[M]) -> list[M]:
+        keys, opened = self.state.keys, []
+        for site in self.study.sites:
+            key = keys.group if kind is Tally else keys.sites[site - 1]
+            try:
+                opened.append(self._replies[site][1].open(kind, key))
+            except codec.Malformed as error:
+                raise ValueError(f"that of {self.study.name(site)} is malformed") from error
+        return opened
+
+    def _invite(self) -> None:
+        keys, roster = handshake.invite(self.study, self._signed())
+        outbox = [self.pen.write(roster, 0, EVERYONE)]
+        self.state = replace(self.state, awaiting=Links.__name__, outbox=outbox, keys=keys)
+
+    def _start(self) -> None:
+        replies, sites = self._opened(Links), self.study.sites
+        if any(len(replies[site - 1].links) != len(sites) - site for site in sites):
+            raise ValueError("a site has not linked to every later one")
+        joint_key = self.study.scheme.join([reply.key_part for reply in replies])
+        # Site i's list starts with its link to site i + 1.
+        links = {j: [replies[i - 1].links[j - i - 1] for i in range(1, j)] for j in sites}
+        self._ask({site: Ask(links=links[site], joint_key=joint_key) for site in sites})
+
+    def _count(self) -> None:
+        self.gate = self.gate.advance(self._opened(Tally))
+        self.agenda = Agenda(self.gate)
+        self.state = replace(self.state, gate=self.gate.totals)
+        self._ask({EVERYONE: Ask(tallies=self._signed())})
+
+    def _add(self) -> None:
+        replies = self._opened(Contribution)
+        lengths = segments.agreed_lengths(replies, len(self.agenda.queries))
+        total, challenge = self.study.scheme.add([r.sealed for r in replies], sum(lengths))
+        self.state = replace(self.state, sealed_total=total, lengths=lengths)
+        if challenge:
+            self._send({EVERYONE: Challenge(challenge)}, self.state.round, Share.__name__)
+        else:
+            self._open([])
+
+    def _decrypt(self) -> None:
+        self._open([reply.share for reply in self._opened(Share)])
+
+    def _open(self, shares: list[bytes]) -> None:
+        state = self.state
+        opened = segments.split(self.study.scheme.open(state.sealed_total, shares), state.lengths)
+        totals = dict(zip(sorted(self.agenda.queries), opened, strict=True))
+        self.agenda.advance(totals)
+        self.state = replace(state, totals=[*state.totals, totals], sealed_total=b"", lengths=[])
+        self._ask({EVERYONE: Ask()})
+
+    def _ask(self, asks: dict[int, Ask]) -> None:
+        round = self.state.round + 1
+        if self.gate.waiting:
+            self._send(dict(asks), round, Tally.__name__)
+        elif self.agenda.queries:
+            queries = {index: codec.encode(query) for index, query in self.agenda.queries.items()}
+            asks = {recipient: replace(ask, queries=queries) for recipient, ask in asks.items()}
+            self._send(dict(asks), round, Contribution.__name__)
+        else:
+            result = msgspec.json.encode(self.agenda.result(), enc_hook=_plain)
+            self._send({EVERYONE: Outcome(result)}, round, awaiting="")
+            self.state = replace(self.state, result_json=result)
+
+    def _send(self, messages: dict[int, Message], round: int, awaiting: str) -> None:
+        key = self.state.keys.group
+        outbox = [self.pen.write(message, round, to, key) for to, message in messages.items()]
+        self.state = replace(self.state, round=round, awaiting=awaiting, outbox=outbox)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as JSON's."""
+    return value.tolist()

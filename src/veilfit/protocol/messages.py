@@ -1,0 +1,117 @@
+"""What the parties say. Each message of the lead draws one reply from each site.
+
+            the lead                 each site
+set-up                               Hello
+            Roster            ->     Links
+gate        Ask               ->     Tally            twice
+a round     Ask               ->     Contribution
+            Challenge         ->     Share            unless the scheme is masks
+end         Outcome
+
+A site may give a Refusal in place of any reply.
+"""
+
+import enum
+
+import msgspec
+
+
+class Message(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    pass
+
+
+class Hello(Message, frozen=True):
+    """A site's fresh public keys."""
+
+    x25519: bytes
+    ml_kem: bytes
+
+
+class Roster(Message, frozen=True):
+    """Every site's signed Hello, and the lead's side of its key exchange with each."""
+
+    hellos: list[bytes]
+    x25519: bytes
+    capsules: list[bytes]
+    wrapped_group_keys: list[bytes]
+
+
+class Link(Message, frozen=True):
+    """An ML-KEM capsule from one site to a later one. The lead passes it on."""
+
+    capsule: bytes
+
+
+class Links(Message, frozen=True):
+    links: list[bytes]
+    key_part: bytes
+
+
+class Ask(Message, frozen=True):
+    """A round's queries, by analysis. A round of the gate has none."""
+
+    queries: dict[int, bytes] = {}
+    # Every site's signed Tally, if the round before belonged to the gate.
+    tallies: list[bytes] = []
+    # In round 1 only.
+    links: list[bytes] = []
+    joint_key: bytes = b""
+
+
+class Contribution(Message, frozen=True):
+    """One sealed vector: a segment for each analysis, of these lengths."""
+
+    lengths: list[int]
+    sealed: bytes
+
+
+class Tally(Contribution, frozen=True):
+    """A contribution to the gate: masked only, and readable by every party."""
+
+
+class Challenge(Message, frozen=True):
+    challenge: bytes
+
+
+class Share(Message, frozen=True):
+    share: bytes
+
+
+class Outcome(Message, frozen=True):
+    result_json: bytes
+
+
+class Reason(enum.Enum):
+    """Why a site refuses. None depends on its rows."""
+
+    SET_UP = "set-up"
+    OUT_OF_TURN = "out-of-turn"
+    ALREADY_ANSWERED = "already-answered"
+    GATE = "gate"
+    RULE = "rule"
+    OUTSIDE_PLAN = "outside-plan"
+    TOO_MANY_ROUNDS = "too-many-rounds"
+    MALFORMED = "malformed"
+
+
+EXPLANATIONS = {
+    Reason.SET_UP: "the set-up keys are not the ones that the roster signed",
+    Reason.OUT_OF_TURN: "the message is out of turn",
+    Reason.ALREADY_ANSWERED: "it has answered this round for another query",
+    Reason.GATE: "the gate's counts are incomplete or do not add up",
+    Reason.RULE: "the analysis breaks a rule of the plan",
+    Reason.OUTSIDE_PLAN: "the approved plan does not allow the query",
+    Reason.TOO_MANY_ROUNDS: "the approved plan allows no more such rounds",
+    Reason.MALFORMED: "the message is malformed",
+}
+
+
+class Refusal(Message, frozen=True):
+    reason: Reason
+
+
+class Refuse(Exception):
+    """Raised inside a site to answer with a Refusal."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason

@@ -1,0 +1,244 @@
+"""A site: it answers each message of the lead once, and only within the approved plan."""
+
+import hashlib
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from veilfit import codec
+from veilfit.models.base import Desk, Memory, OutsidePlan, Query
+from veilfit.protocol import envelope, handshake
+from veilfit.protocol.envelope import BadEnvelope, Envelope, Pen
+from veilfit.protocol.gate import Gate
+from veilfit.protocol.handshake import SiteKeys
+from veilfit.protocol.identity import Identity
+from veilfit.protocol.messages import (
+    EXPLANATIONS,
+    Ask,
+    Challenge,
+    Contribution,
+    Links,
+    Outcome,
+    Reason,
+    Refusal,
+    Refuse,
+    Roster,
+    Share,
+    Tally,
+)
+from veilfit.protocol.study import EVERYONE, LEAD, Study
+from veilfit.sums import masks
+from veilfit.sums.fixed import Slots
+from veilfit.sums.scheme import WrongSize
+from veilfit.tables.table import Table
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """One analysis at this site."""
+
+    # Hashes every query so far. Masks depend on it, so sites that were ever asked different
+    # things open nothing again.
+    transcript: bytes
+    used: dict[str, int] = {}
+    asked: Memory = {}
+    kept: Memory = {}
+
+
+class SiteState(msgspec.Struct, frozen=True):
+    """All that a site must store, with its reply and before sending it."""
+
+    keys: SiteKeys
+    analyses: list[Progress]
+    last_reply: bytes
+    # What was signed in each message that it has answered, oldest first, by kind and round.
+    answered: dict[str, bytes] = {}
+    round: int = 0
+    joint_key: bytes = b""
+    gate: list[dict[int, bytes]] = []
+    # The length of the contribution for which it still owes a decryption share.
+    share_owed: int = 0
+    result_json: bytes | None = None
+
+
+@dataclass
+class Reply:
+    """`data` is for the lead, if there is any. The rest stays at the site."""
+
+    data: bytes | None
+    notes: list[str] = field(default_factory=list)
+    # The queries that this reply answers for the first time, by analysis.
+    queries: dict[int, Query] = field(default_factory=dict)
+
+
+def prepare(study: Study, table: Table) -> list[Sized]:
+    """Check a table against every analysis, before anything is sent."""
+    return [model.prepare(table) for model in study.models]
+
+
+class Site:
+    """A new site's first message is `state.last_reply`."""
+
+    def __init__(
+        self,
+        study: Study,
+        identity: Identity,
+        rows: Sequence[Sized],
+        state: SiteState | None = None,
+    ) -> None:
+        self.study = study
+        self.rows = rows
+        self.pen = Pen(study, identity, study.site_number(identity.public))
+        if state is None:
+            keys = handshake.fresh_keys()
+            analyses = [Progress(_chain(b"", index)) for index in range(len(study.models))]
+            state = SiteState(keys, analyses, self.pen.write(handshake.hello(keys), 0, EVERYONE))
+        self.state = state
+        self.gate = Gate.replay(study, state.gate)
+
+    def receive(self, data: bytes) -> Reply:
+        """Raises BadEnvelope for what the lead did not send here. A refusal changes no state."""
+        found = envelope.verify(self.study, data)
+        header = found.header
+        if header.sender != LEAD or header.recipient not in (self.pen.sender, EVERYONE):
+            raise BadEnvelope("A message is meant for another party.")
+        step = f"{header.kind} {header.round}"
+        try:
+            if step in self.state.answered:
+                return self._repeat(step, found)
+            state, reply = self._respond(found)
+        except (Refuse, codec.Malformed, WrongSize) as error:
+            reason = error.reason if isinstance(error, Refuse) else Reason.MALFORMED
+            note = f"Refused round {header.round}: {EXPLANATIONS[reason]}."
+            return Reply(self.pen.write(Refusal(reason), header.round, LEAD), [note])
+        answered = state.answered | {step: hashlib.sha256(found.signed).digest()}
+        self.state = replace(state, answered=answered, last_reply=reply.data or b"")
+        return reply
+
+    def _repeat(self, step: str, found: Envelope) -> Reply:
+        if self.state.answered[step] != hashlib.sha256(found.signed).digest():
+            raise Refuse(Reason.ALREADY_ANSWERED)
+        latest = step == next(reversed(self.state.answered))
+        return Reply(self.state.last_reply if latest and self.state.last_reply else None)
+
+    def _respond(self, found: Envelope) -> tuple[SiteState, Reply]:
+        state, round, group = self.state, found.header.round, self.state.keys.group
+        if not state.answered and found.holds(Roster) and round == 0:
+            return self._join(found.open(Roster))
+        if group and found.holds(Ask) and round == state.round + 1:
+            return self._contribute(found.open(Ask, group), round)
+        if state.share_owed and found.holds(Challenge) and round == state.round:
+            return self._decrypt(found.open(Challenge, group))
+        if group and found.holds(Outcome):
+            result = found.open(Outcome, group).result_json
+            return replace(state, keys=SiteKeys(), share_owed=0, result_json=result), Reply(None)
+        raise Refuse(Reason.OUT_OF_TURN)
+
+    def _join(self, roster: Roster) -> tuple[SiteState, Reply]:
+        try:
+            keys, links = handshake.join(self.pen, self.state.keys, roster)
+        except ValueError:
+            raise Refuse(Reason.SET_UP) from None
+        share, key_part = self.study.scheme.keygen()
+        reply = Reply(self.pen.write(Links(links, key_part), 0, LEAD, keys.lead))
+        return replace(self.state, keys=replace(keys, share=share)), reply
+
+    def _contribute(self, ask: Ask, round: int) -> tuple[SiteState, Reply]:
+        state, gate = replace(self.state, round=round, share_owed=0), self.gate
+        if round == 1:
+            try:
+                keys = handshake.finish(self.pen, state.keys, ask.links)
+            except ValueError:
+                raise Refuse(Reason.SET_UP) from None
+            state = replace(state, keys=keys, joint_key=ask.joint_key)
+        elif gate.waiting:
+            gate = self._add_tallies(ask.tallies, round - 1)
+            state = replace(state, gate=gate.totals)
+        state, reply = self._tally(state, gate) if gate.waiting else self._answer(state, gate, ask)
+        self.gate = gate
+        return state, reply
+
+    def _add_tallies(self, signed: list[bytes], round: int) -> Gate:
+        study, key = self.study, self.state.keys.group
+        try:
+            tallies = handshake.forwarded(study, signed, Tally, study.sites, round, key=key)
+            return self.gate.advance(tallies)
+        except ValueError:
+            raise Refuse(Reason.GATE) from None
+
+    def _tally(self, state: SiteState, gate: Gate) -> tuple[SiteState, Reply]:
+        masked = [
+            _mask(state, gate.counts(index, self.rows[index]), _chain(b"gate", state.round, index))
+            for index in gate.waiting
+        ]
+        tally = Tally(list(map(len, masked)), np.concatenate(masked).tobytes())
+        return state, Reply(self.pen.write(tally, state.round, EVERYONE, state.keys.group))
+
+    def _answer(self, state: SiteState, gate: Gate, ask: Ask) -> tuple[SiteState, Reply]:
+        if not ask.queries:
+            raise Refuse(Reason.MALFORMED)
+        analyses, reply, lengths = list(state.analyses), Reply(None), {}
+        # Every query is admitted before any row is read.
+        for index, data in sorted(ask.queries.items()):
+            reply.queries[index], lengths[index], progress = self._admit(gate, index, data)
+            transcript = _chain(progress.transcript, state.round, data)
+            analyses[index] = replace(progress, transcript=transcript)
+        masked = []
+        for index, query in reply.queries.items():
+            desk = Desk(dict(analyses[index].kept))
+            values = self._compute(index, query, lengths[index], desk)
+            analyses[index] = replace(analyses[index], kept=desk.memory)
+            reply.notes += [f"Analysis {self.study.models[index].name!r}: {n}" for n in desk.notes]
+            if values is None:
+                masked.append(masks.failure(lengths[index]))
+            else:
+                masked.append(_mask(state, values, analyses[index].transcript))
+        vector = np.concatenate(masked)
+        sealed = self.study.scheme.seal(state.joint_key, vector)
+        contribution = Contribution(list(map(len, masked)), sealed)
+        reply.data = self.pen.write(contribution, state.round, LEAD, state.keys.lead)
+        return replace(state, analyses=analyses, share_owed=len(vector)), reply
+
+    def _admit(self, gate: Gate, index: int, data: bytes) -> tuple[Query, int, Progress]:
+        if index not in gate.passed:
+            raise Refuse(Reason.RULE if index in gate.refused else Reason.OUTSIDE_PLAN)
+        model, progress = self.study.models[index], self.state.analyses[index]
+        asked = dict(progress.asked)
+        try:
+            query = model.read_query(data)
+            length = model.admit(query, asked)
+        except OutsidePlan:
+            raise Refuse(Reason.OUTSIDE_PLAN) from None
+        kind, allowed = type(query).__name__, model.allowance[type(query)]
+        used = progress.used | {kind: progress.used.get(kind, 0) + 1}
+        if used[kind] > allowed:
+            raise Refuse(Reason.TOO_MANY_ROUNDS if allowed else Reason.OUTSIDE_PLAN)
+        return query, length, replace(progress, used=used, asked=asked)
+
+    def _compute(self, index: int, query: Query, length: int, desk: Desk) -> Slots | None:
+        # Whatever goes wrong must look the same from outside, or it would be a test on these rows.
+        try:
+            with np.errstate(all="ignore"):
+                values = self.study.models[index].answer(self.rows[index], query, desk)
+            if len(values) != length:
+                raise ValueError(f"the answer has {len(values)} numbers, not {length}")
+        except Exception as error:
+            desk.notes.append(f"sent noise in place of an answer, since {error or repr(error)}.")
+            return None
+        return values
+
+    def _decrypt(self, asked: Challenge) -> tuple[SiteState, Reply]:
+        state = self.state
+        share = self.study.scheme.answer(state.keys.share, asked.challenge, state.share_owed)
+        data = self.pen.write(Share(share), state.round, LEAD, state.keys.lead)
+        return replace(state, share_owed=0), Reply(data)
+
+
+def _mask(state: SiteState, values: Slots, context: bytes) -> Slots:
+    return masks.Masker(state.keys.before, state.keys.after).mask(values, context)
+
+
+def _chain(*parts: bytes | int) -> bytes:
+    return hashlib.sha256(codec.encode(parts)).digest()

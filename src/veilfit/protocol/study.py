@@ -1,0 +1,83 @@
+"""A study: a plan, a roster of keys and a nonce. Its fingerprint binds every message to it."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from veilfit.errors import PlanError
+from veilfit.models import build_models
+from veilfit.plan.schema import Plan, parse_plan
+from veilfit.privacy.rules import require_sites
+from veilfit.protocol.identity import public_key
+from veilfit.sums import SCHEMES
+from veilfit.sums.fixed import MAX_SITES
+
+FORMAT = 1
+# Parties are numbered: the lead, then the sites from 1 in roster order.
+LEAD = 0
+EVERYONE = -1
+
+
+class _Member(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    key: str
+
+
+class _Document(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    nonce: str
+    lead: str
+    sites: list[_Member]
+    plan: dict[str, Any]
+
+
+class Study:
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        if document.get("format") != FORMAT:
+            raise PlanError(
+                f"The study has format {document.get('format')!r}, and this veilfit reads format "
+                f"{FORMAT}. Upgrade veilfit."
+            )
+        try:
+            parts = msgspec.convert(document, _Document)
+        except msgspec.ValidationError as error:
+            raise PlanError(f"The study is damaged ({error}). Ask the lead for it again.") from None
+        self.document = document
+        canonical = json.dumps(document, sort_keys=True, separators=(",", ":"))
+        self.fingerprint = hashlib.sha256(canonical.encode()).digest()
+        self.plan = parse_plan(parts.plan)
+        self.site_names = [site.name for site in parts.sites]
+        self.sites = range(1, len(parts.sites) + 1)
+        self.keys = [parts.lead, *(site.key for site in parts.sites)]
+        self._check_roster()
+        self.verifiers = [public_key(word) for word in self.keys]
+        self.scheme = SCHEMES[self.plan.scheme](self.fingerprint)
+        self.models = build_models(self.plan)
+
+    @classmethod
+    def create(cls, plan: Plan, lead: str, sites: Mapping[str, str]) -> "Study":
+        """`lead` and the values of `sites` are public keys."""
+        roster = [_Member(name, key) for name, key in sites.items()]
+        document = _Document(FORMAT, secrets.token_hex(16), lead, roster, plan.document())
+        return cls(msgspec.to_builtins(document))
+
+    def name(self, party: int) -> str:
+        return "the lead" if party == LEAD else f"site {self.site_names[party - 1]!r}"
+
+    def site_number(self, key: str) -> int:
+        if key not in self.keys[1:]:
+            raise PlanError("This key is no site's in the study. Send the lead your `veilfit key`.")
+        return self.keys.index(key, 1)
+
+    def _check_roster(self) -> None:
+        count = len(self.sites)
+        require_sites(count, self.plan.rules, "are on the roster")
+        if count > MAX_SITES:
+            raise PlanError(f"A study may have {MAX_SITES:,} sites, not {count:,}. Group them.")
+        # The lead may also be a site; the promise allows for sites that help it.
+        if len(set(self.keys[1:])) < count or len(set(self.site_names)) < count:
+            raise PlanError("Two sites on the roster share a name or a key. Each needs its own.")
