@@ -1,0 +1,3 @@
+from veilfit.cli import main
+
+main()

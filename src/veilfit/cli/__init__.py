@@ -1,0 +1,47 @@
+"""The command line. Commands import what they need when they run, so that help is instant.
+
+Exit status: 0 done, 2 refused or bad input, 3 still waiting, 1 a fault of ours.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import veilfit
+from veilfit.cli import demo, rehearse
+from veilfit.cli.output import REFUSED, say
+from veilfit.errors import VeilfitError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Typer's tracebacks can show local variables, and those hold rows and keys.
+    pretty_exceptions_enable=False,
+)
+app.command("try")(rehearse.try_plan)
+app.command("demo")(demo.demo)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"veilfit {veilfit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fit one statistical model across institutions without pooling their rows."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="veilfit")
+    except VeilfitError as error:
+        say("Error", str(error))
+        sys.exit(REFUSED)

@@ -1,0 +1,142 @@
+"""The lymphoma Cox lasso: 235 patients and 6,416 probes at three sites."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Group
+
+from veilfit.arrays import Floats
+from veilfit.demos import DATA
+from veilfit.models.cox_loss import CoxLoss
+from veilfit.rehearsal import perform, single_analysis_plan
+from veilfit.report.files import writing
+from veilfit.report.tables import TextTable
+from veilfit.report.terminal import table_view, text
+from veilfit.solvers.newton import newton
+from veilfit.solvers.problem import Penalty, derivatives, drive
+from veilfit.tables.sites import Sites, site_tables
+
+SCREEN, L1 = 100, 5
+JOB = {
+    "title": "Lymphoma survival from gene expression",
+    "formula": "Surv(time, status) ~ .",
+    "ties": "breslow",
+    "screen": SCREEN,
+    "l1": L1,
+    "max_terms_per_row": 0.5,
+}
+# The ADMM settings are those of homomorphepy's published run.
+SOLVERS: dict[str, dict[str, Any]] = {
+    "newton": {},
+    "admm": {"solver": "admm", "rho": 50, "tolerance": 0.005, "max_iterations": 200},
+}
+
+Terms = Mapping[str, Mapping[str, float]]
+
+
+def load() -> Sites:
+    return site_tables(DATA / "dlbcl.csv.gz", "subgroup")
+
+
+def run() -> dict[str, Any]:
+    sites = load()
+    pooled = pooled_fit(sites)
+    analyses, measured = {}, {}
+    for name, keys in SOLVERS.items():
+        start = time.perf_counter()
+        plan = single_analysis_plan("cox", {"name": name, **JOB, **keys})
+        result = perform(sites.complete(plan), sites)
+        seconds = time.perf_counter() - start
+        analyses[name] = result["analyses"][name]
+        measured[name] = {"rounds": result["rounds"], "seconds": seconds}
+        measured[name] |= _differences(analyses[name]["coefficients"], pooled)
+        measured[name]["fingerprint"] = result["fingerprint"]
+    # Each solver ran as its own study, so that each has its own time.
+    rounds = sum(found["rounds"] for found in measured.values())
+    return result | {"rounds": rounds, "analyses": analyses, "demo": measured | {"pooled": pooled}}
+
+
+def pooled_fit(sites: Sites) -> Terms:
+    """The same job on all rows at once, with no sum sealed and no message sent."""
+    frames = [table.frame for table in sites.tables]
+    probes = frames[0].columns.drop(["subgroup", "time", "status"])
+    x = np.vstack([frame[probes].to_numpy(float) for frame in frames])
+    times, status = np.vstack([frame[["time", "status"]].to_numpy(float) for frame in frames]).T
+    strata = np.repeat(np.arange(len(frames)), list(map(len, frames)))
+    loss = CoxLoss(times, status == 1, strata, np.zeros(len(x)), efron=False)
+    sd = x.std(axis=0)
+    x = ((x - x.mean(axis=0)) / sd)[loss.order]
+    zero = loss.at(np.zeros(len(x)))
+    strength = np.abs(zero.slope @ x) / np.sqrt(zero.hessian_diagonal(x))
+    kept = np.sort(np.argsort(-strength, kind="stable")[:SCREEN])
+    solver = newton(Penalty(np.full(SCREEN, L1), np.zeros(SCREEN)), np.zeros(SCREEN))
+    beta = drive(solver, lambda request: derivatives(loss, x[:, kept], request)).beta
+    return {
+        probes[term]: {"estimate": float(value / sd[term]), "standardized": float(value)}
+        for term, value in zip(kept, beta, strict=True)
+    }
+
+
+def _differences(fitted: Terms, pooled: Terms) -> dict[str, Any]:
+    def values(terms: Terms, scale: str) -> Floats:
+        return np.array([terms.get(name, {scale: 0})[scale] for name in {**pooled, **fitted}])
+
+    found: dict[str, Any] = {}
+    for label, scale in (("standardized", "standardized"), ("original", "estimate")):
+        gaps = np.abs(values(fitted, scale) - values(pooled, scale))
+        found[label] = {"largest": float(gaps.max()), "summed": float(gaps.sum())}
+    both = values(fitted, "estimate") * values(pooled, "estimate")
+    return found | {"also_in_pooled": int(np.count_nonzero(both))}
+
+
+def view(result: Mapping[str, Any]) -> Group:
+    fits, demo = result["analyses"], result["demo"]
+    first = fits["newton"]
+    selected = sum(term["estimate"] != 0 for term in demo["pooled"].values())
+    rows = [
+        ["Iterations", *(str(fits[s]["iterations"]) for s in SOLVERS)],
+        ["Rounds", *(str(demo[s]["rounds"]) for s in SOLVERS)],
+        ["Seconds, with key set-up", *(f"{demo[s]['seconds']:.2f}" for s in SOLVERS)],
+        ["Probes selected", *(str(fits[s]["nonzero"]) for s in SOLVERS)],
+        [f"  of the pooled fit's {selected}", *(str(demo[s]["also_in_pooled"]) for s in SOLVERS)],
+    ]
+    for scale, word in (("standardized", "standardised"), ("original", "original")):
+        for size in ("largest", "summed"):
+            gaps = (f"{demo[s][scale][size]:.1e}" for s in SOLVERS)
+            rows.append([f"{size.title()} difference, {word} scale", *gaps])
+    seen: dict[str, list[str]] = {}
+    for column, solver in enumerate(SOLVERS):
+        for kind in fits[solver]["opened"]:
+            cell = f"{kind['rounds']} x {kind['slots'] // kind['rounds']:,}"
+            seen.setdefault(kind["what"], ["", ""])[column] = cell
+    header = ["Totals that the coordinator saw (rounds x slots)", "Newton", "ADMM"]
+    return Group(
+        text(result["title"], "bold"),
+        text(
+            f"{first['n']} patients at {result['sites']} sites; {first['screened_from']:,} probes "
+            f"screened to {SCREEN}; a Cox lasso (l1 = {L1}) stratified by site, under "
+            f"{result['scheme']} encryption."
+        ),
+        table_view(TextTable(["Against the pooled fit, in the clear", "Newton", "ADMM"], rows)),
+        table_view(TextTable(header, [[what, *cells] for what, cells in seen.items()])),
+        text("Of each site's own vector it saw only a masked ciphertext; at the gate, a mask."),
+    )
+
+
+def draw(result: Mapping[str, Any], folder: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for probe, path in result["analyses"]["admm"]["admm"]["paths"].items():
+        (line,) = axes.plot(range(len(path) + 1), [0, *path], label=probe)
+        pooled = result["demo"]["pooled"][probe]["standardized"]
+        axes.axhline(pooled, color=line.get_color(), linestyle=":", linewidth=1)
+    axes.set(xlabel="ADMM iteration", ylabel="Standardised coefficient")
+    axes.set_title("Encrypted ADMM (solid) and the pooled fit (dotted)")
+    figure.legend(loc="outside right center", frameon=False)
+    with writing(folder):
+        figure.savefig(folder / "admm-paths.png", dpi=150)

@@ -1,0 +1,1 @@
+"""Results for people. Everything here reads the plain data of result.json."""
