@@ -122,7 +122,7 @@ def view(result: Mapping[str, Any]) -> Group:
         ),
         table_view(TextTable(["Against the pooled fit, in the clear", "Newton", "ADMM"], rows)),
         table_view(TextTable(header, [[what, *cells] for what, cells in seen.items()])),
-        text("Of each site's own vector it saw only a masked ciphertext; at the gate, a mask."),
+        text("It saw no site's own numbers: each came masked and, after the gate, encrypted too."),
     )
 
 

@@ -89,7 +89,8 @@ class Regression(RegressionSite):
             aliased = linear.aliased(required(at_zero).hessian)
         free = np.delete(everything, aliased)
         inner = basis.subset(free)
-        if not self.analysis.standardize:
+        # Columns of unlike size slow ADMM, so they stay scaled unless a setting depends on it.
+        if not self.analysis.standardize and (self.analysis.rho or self.analysis.tolerance):
             inner = Basis(inner.terms, inner.centre, np.ones(len(free)))
         settings = admm.Settings(
             rho=self.analysis.rho or max(counts.events or counts.rows / 4, roster) / roster,

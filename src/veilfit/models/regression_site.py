@@ -162,7 +162,8 @@ class RegressionSite(FormulaModel[Sample]):
         """The first fitting query fixes the screened terms; later ones may only drop some."""
         require(self.admit_basis(basis) <= self.counted_terms)
         if self.screens:
-            require(np.isin(basis.terms, asked.setdefault("kept", basis.terms)).all())
+            kept = asked.setdefault("kept", basis.terms)
+            require(set(kept.tolist()).issuperset(basis.terms.tolist()))
         return len(basis.terms)
 
     def answer(self, rows: Sample, query: Query, desk: Desk) -> Slots:

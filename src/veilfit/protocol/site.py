@@ -225,7 +225,8 @@ class Site:
             if len(values) != length:
                 raise ValueError(f"the answer has {len(values)} numbers, not {length}")
         except Exception as error:
-            desk.notes.append(f"sent noise in place of an answer, since {error or repr(error)}.")
+            cause = str(error) or type(error).__name__
+            desk.notes.append(f"sent noise in place of an answer, since {cause}.")
             return None
         return values
 

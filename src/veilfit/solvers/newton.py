@@ -15,6 +15,7 @@ MAX_HESSIAN_TERMS = 2000
 # Up to here the Hessian fits one ciphertext, so a working set would save nothing.
 _ALL_AT_ONCE = 120
 _CANDIDATES = 100
+_RELAXATION = 0.5
 # On step'H step: the last step is under 1e-7 standard errors, so the Hessian is as exact.
 _SETTLED = 1e-14
 # A penalised fit needs no Hessian, and its last step squares the error.
@@ -45,10 +46,11 @@ def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIO
         return Solution(beta, at.value, iterations, converged, hessian, aliased, runaway)
 
     while True:
-        step, decrement = _step(at, beta, working, penalty, aliased)
+        local = _relaxed(penalty, at.gradient, beta, working)
+        step, decrement = _step(at, beta, working, local, aliased)
         outside = np.abs(at.gradient) > penalty.l1 * (1 + 1e-9)
         outside[working] = False
-        if decrement <= settled and not outside.any():
+        if decrement <= settled and not outside.any() and local is penalty:
             # Along an L1 penalty the loss has a slope even at the optimum.
             at = at._replace(value=at.value + float(at.gradient @ step))
             beta = beta + step
@@ -60,7 +62,7 @@ def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIO
             if runaway.any():
                 return solution(False, np.flatnonzero(runaway))
         last_decrement = decrement
-        objective = at.value + penalty.value(beta)
+        objective = at.value + local.value(beta)
         while True:
             if evaluations == max_evaluations:
                 return solution(False)
@@ -70,11 +72,22 @@ def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIO
                 wanted = _working_set(at.gradient, beta, trial, penalty)
             found = yield Request(trial, wanted)
             evaluations += 1
-            if found and found.value + penalty.value(trial) <= objective + 1e-12 * size:
+            if found and found.value + local.value(trial) <= objective + 1e-12 * size:
                 break
             step /= 2
         beta, at, working = trial, found, wanted
         iterations += 1
+
+
+def _relaxed(penalty: Penalty, gradient: Floats, beta: Floats, working: Ints) -> Penalty:
+    """A heavier L1 penalty for this step, while terms outside the working set pull hard.
+
+    Few terms with little penalty would overfit in place of the absent ones, and be undone later.
+    """
+    absent = penalty.l1 > 0
+    absent[working] = False
+    factor = _RELAXATION * (np.abs(gradient[absent]) / penalty.l1[absent]).max(initial=0)
+    return Penalty(penalty.l1 * factor, penalty.l2) if factor > 1 else penalty
 
 
 def _step(
