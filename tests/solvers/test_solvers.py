@@ -1,0 +1,51 @@
+"""Solvers in the clear, judged by the conditions that define an optimum."""
+
+import numpy as np
+import pytest
+
+from veilfit.models.cox_loss import CoxLoss
+from veilfit.solvers.lasso import minimize_quadratic
+from veilfit.solvers.newton import newton
+from veilfit.solvers.problem import Derivatives, Penalty, Request, derivatives, drive
+
+
+def assert_optimal(gradient, beta, l1):
+    assert gradient[beta != 0] == pytest.approx(-l1 * np.sign(beta[beta != 0]), abs=1e-6)
+    assert (np.abs(gradient) <= l1 + 1e-6).all()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_quadratic_lasso_is_solved_even_when_singular(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rng.integers(3, 30), 15))
+    hessian, gradient = x.T @ x, -x.T @ rng.normal(size=len(x))
+    beta = minimize_quadratic(hessian, gradient, np.zeros(15), np.full(15, 0.3))
+    assert_optimal(gradient + hessian @ beta, beta, 0.3)
+
+
+@pytest.mark.parametrize("l1", [8, 0.5])
+def test_a_working_set_finds_the_optimum_over_all_terms(l1):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 2000))
+    time = rng.exponential(np.exp(x[:, :4].sum(axis=1)))
+    loss = CoxLoss(time, np.ones(100, bool), np.zeros(100, int), np.zeros(100), True)
+    x, sizes = x[loss.order], []
+
+    def answer(request):
+        sizes.append(len(request.working))
+        return derivatives(loss, x, request)
+
+    found = drive(newton(Penalty(np.full(2000, l1), np.zeros(2000)), np.zeros(2000)), answer)
+    assert found.converged and max(sizes) < 300
+    assert_optimal(answer(Request(found.beta, np.arange(0))).gradient, found.beta, l1)
+
+
+@pytest.mark.parametrize("fails_beyond", [np.inf, 6])
+def test_steps_are_halved_where_plain_newton_diverges(fails_beyond):
+    def answer(request):
+        gap = request.beta - 3
+        root = np.sqrt(1 + gap**2)
+        return Derivatives(root[0], gap / root, root[None] ** -3) if gap < fails_beyond else None
+
+    found = drive(newton(Penalty(np.zeros(1), np.zeros(1)), np.zeros(1)), answer)
+    assert found.converged and found.beta == pytest.approx([3])
