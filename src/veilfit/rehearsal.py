@@ -34,6 +34,30 @@ class Rehearsal:
         """Cox regression, stratified by site. Keywords are the plan's keys."""
         return self._fit("cox", {"formula": formula, **keys})
 
+    def linear(self, formula: str, **keys: Any) -> Fit:
+        """Least squares."""
+        return self._fit("linear", {"formula": formula, **keys})
+
+    def logistic(self, formula: str, **keys: Any) -> Fit:
+        """Logistic regression."""
+        return self._fit("logistic", {"formula": formula, **keys})
+
+    def poisson(self, formula: str, **keys: Any) -> Fit:
+        """Poisson regression."""
+        return self._fit("poisson", {"formula": formula, **keys})
+
+    def km(self, formula: str, **keys: Any) -> Fit:
+        """Kaplan-Meier curves and the log-rank test, on a `grid` of times."""
+        return self._fit("km", {"formula": formula, **keys})
+
+    def table1(self, formula: str, **keys: Any) -> Fit:
+        """A baseline table: `group ~ columns`, or `~ columns`."""
+        return self._fit("table1", {"formula": formula, **keys})
+
+    def fedavg(self, formula: str, **keys: Any) -> Fit:
+        """A model trained by federated averaging."""
+        return self._fit("fedavg", {"formula": formula, **keys})
+
     def _fit(self, model: str, keys: Mapping[str, Any]) -> Fit:
         plan = single_analysis_plan(model, {**self._defaults, **keys})
         (fit,) = self._run(plan, stacklevel=4).values()

@@ -7,12 +7,13 @@ import msgspec
 
 from veilfit.errors import listing
 from veilfit.mailbox.memory import MemoryMailbox
+from veilfit.models import build_models
 from veilfit.plan.schema import Plan
 from veilfit.privacy.rules import TooFewSites
 from veilfit.protocol.coordinator import Coordinator
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.site import Site, prepare
-from veilfit.protocol.study import LEAD, Study
+from veilfit.protocol.study import LEAD, Build, Study
 from veilfit.tables.table import Table
 
 # Called with the round under way.
@@ -20,17 +21,24 @@ OnRound = Callable[[int], None]
 
 
 class Stage:
-    def __init__(self, plan: Plan, tables: Sequence[Table]) -> None:
+    def __init__(self, plan: Plan, tables: Sequence[Table], build: Build = build_models) -> None:
         lead, identities = Identity(), [Identity() for _ in tables]
         roster = {table.site: key.public for table, key in zip(tables, identities, strict=True)}
-        self.study = Study.create(plan, lead.public, roster)
+        self.study = Study.create(plan, lead.public, roster, build)
         self.coordinator = Coordinator(self.study, lead)
         self.sites = [
             Site(self.study, identity, prepare(self.study, table))
             for identity, table in zip(identities, tables, strict=True)
         ]
         # What each site would have told its steward.
-        self.notes: dict[str, None] = {}
+        self.notes = {
+            f"Site {name!r}: Analysis {model.name!r}: {remark}": None
+            for name, site in zip(roster, self.sites, strict=True)
+            for model, rows in zip(self.study.models, site.rows, strict=True)
+            for remark in model.remarks(rows)
+        }
+        # By analysis, then by site.
+        self.findings: dict[str, dict[str, dict[str, float]]] = {}
         self.mailbox = MemoryMailbox(self.study.sites)
         for site in self.sites:
             self.mailbox.send(site.state.last_reply)
@@ -45,6 +53,8 @@ class Stage:
                 answer = site.receive(data)
                 name = self.study.site_names[number - 1]
                 self.notes |= dict.fromkeys(f"Site {name!r}: {note}" for note in answer.notes)
+                for analysis, found in answer.findings.items():
+                    self.findings.setdefault(analysis, {})[name] = found
                 if answer.data:
                     self.mailbox.send(answer.data)
 
@@ -62,7 +72,7 @@ class Stage:
                     result["analyses"][model.name]["refused"] += f" {said}"
                 else:
                     self.notes[f"Analysis {model.name!r}: {said}"] = None
-        return result | {"rehearsal": {"notes": list(self.notes)}}
+        return result | {"rehearsal": {"notes": list(self.notes), "findings": self.findings}}
 
     def _empty_sites(self, analysis: int) -> list[str]:
         found = []

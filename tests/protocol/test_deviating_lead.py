@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from support import cohort, staged
 
 from veilfit import codec
-from veilfit.models.regression_site import Basis, Evaluate, Moments, Propose, Screen
+from veilfit.models.regression.site import Basis, Evaluate, Moments, Propose, Screen
 from veilfit.protocol import envelope, handshake
 from veilfit.protocol.coordinator import SiteRefused
 from veilfit.protocol.envelope import BadEnvelope, OtherVersion, Pen

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from veilfit.models.cox_loss import CoxLoss
+from veilfit.models.regression.cox_loss import CoxLoss
 from veilfit.solvers.lasso import minimize_quadratic
 from veilfit.solvers.newton import newton
 from veilfit.solvers.problem import Derivatives, Penalty, Request, derivatives, drive

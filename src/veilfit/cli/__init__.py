@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import veilfit
-from veilfit.cli import demo, rehearse
+from veilfit.cli import check, demo, forecast, parties, rehearse, relay, report
 from veilfit.cli.output import REFUSED, say
 from veilfit.errors import VeilfitError
 
@@ -22,6 +22,8 @@ app = typer.Typer(
 )
 app.command("try")(rehearse.try_plan)
 app.command("demo")(demo.demo)
+for commands in (check, forecast, report, parties, relay):
+    app.add_typer(commands.app)
 
 
 def _show_version(wanted: bool) -> None:

@@ -13,6 +13,8 @@ class Demo(str, enum.Enum):
     """Each is a module of `veilfit.demos`."""
 
     dlbcl = "dlbcl"
+    noise = "noise"
+    threats = "threats"
 
 
 def demo(

@@ -10,7 +10,7 @@ from rich.console import Group
 
 from veilfit.arrays import Floats
 from veilfit.demos import DATA
-from veilfit.models.cox_loss import CoxLoss
+from veilfit.models.regression.cox_loss import CoxLoss
 from veilfit.rehearsal import perform, single_analysis_plan
 from veilfit.report.files import writing
 from veilfit.report.tables import TextTable

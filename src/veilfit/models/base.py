@@ -11,10 +11,12 @@ import msgspec
 import numpy as np
 
 from veilfit import codec
+from veilfit.arrays import Ints
 from veilfit.plan.analyses import Analysis, FormulaAnalysis
 from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
 from veilfit.privacy import rules
+from veilfit.privacy.accounting import Spend
 from veilfit.privacy.rules import Counts
 from veilfit.sums.fixed import Slots
 from veilfit.tables.design import Design, build_design
@@ -48,19 +50,48 @@ class Desk:
     """What `Model.answer` may write to, besides its vector. None of it leaves the site."""
 
     memory: Memory
+    # This site's number, from 1, and how many the roster has.
+    site: int
+    roster: int
+    # A hash of all the set-up keys: the same at every site, and public.
+    seed: bytes
     notes: list[str] = field(default_factory=list)
+    # Figures about this site's own rows, for its steward, by what they are.
+    findings: dict[str, float] = field(default_factory=dict)
 
 
 class Model(ABC, Generic[Rows]):
     """`Rows` is what one site holds for the analysis; its length is the usable rows."""
 
-    # An analysis that may open nothing exact skips the gate.
-    gated = True
+    # Set by a differentially private analysis.
+    spend: Spend | None = None
 
     def __init__(self, analysis: Analysis, plan: Plan) -> None:
         self.name = analysis.name
         self.kind = analysis.model
         self.rules = plan.rules
+
+    @property
+    def gated(self) -> bool:
+        """An analysis that may open nothing exact skips the gate."""
+        return self.spend is None
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """Every column that the analysis reads."""
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a steward should know before approving, beyond what the queries open."""
+        return []
+
+    def check_roster(self, sites: int) -> None:
+        """Raises PlanError if the analysis cannot run with this many sites."""
+
+    def cost(self, query: Query) -> float:
+        """The part of `spend.rho` that answering the query uses."""
+        return 0.0
 
     @property
     @abstractmethod
@@ -106,6 +137,14 @@ class Model(ABC, Generic[Rows]):
         """For the steward: the columns that leave this site without a usable row."""
         return []
 
+    def remarks(self, rows: Rows) -> list[str]:
+        """For the steward, before anything is sent: what was done to the rows, such as clipping."""
+        return []
+
+    def usable(self, rows: Rows) -> Ints | None:
+        """Where the usable rows stand in the table, if the analysis knows."""
+        return None
+
 
 class FormulaModel(Model[Rows]):
     """A model on the complete rows of a formula."""
@@ -113,6 +152,10 @@ class FormulaModel(Model[Rows]):
     def __init__(self, analysis: FormulaAnalysis, plan: Plan) -> None:
         super().__init__(analysis, plan)
         self.layout = Layout(analysis.expanded, plan.columns, analysis.role_columns)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.layout.formula.columns, *self.layout.roles.values()]))
 
     @property
     def counted_terms(self) -> int:
@@ -133,6 +176,9 @@ class FormulaModel(Model[Rows]):
 
     def why_empty(self, rows: Rows) -> list[str]:
         return self.design(rows).emptied_by
+
+    def usable(self, rows: Rows) -> Ints | None:
+        return self.design(rows).rows
 
 
 def require(allowed: object) -> None:

@@ -45,7 +45,7 @@ class Agenda:
             "title": study.plan.title,
             "fingerprint": study.fingerprint.hex(),
             "scheme": study.plan.scheme,
-            "rules": study.plan.rules.model_dump(),
+            "plan": study.plan.document(),
             "sites": len(study.sites),
             "site_names": study.site_names,
             "rounds": self.rounds,

@@ -69,6 +69,8 @@ class Reply:
 
     data: bytes | None
     notes: list[str] = field(default_factory=list)
+    # For the steward, by analysis name.
+    findings: dict[str, dict[str, float]] = field(default_factory=dict)
     # The queries that this reply answers for the first time, by analysis.
     queries: dict[int, Query] = field(default_factory=dict)
 
@@ -187,10 +189,13 @@ class Site:
             analyses[index] = replace(progress, transcript=transcript)
         masked = []
         for index, query in reply.queries.items():
-            desk = Desk(dict(analyses[index].kept))
+            kept = dict(analyses[index].kept)
+            desk = Desk(kept, self.pen.sender, len(self.study.sites), state.keys.salt)
             values = self._compute(index, query, lengths[index], desk)
             analyses[index] = replace(analyses[index], kept=desk.memory)
             reply.notes += [f"Analysis {self.study.models[index].name!r}: {n}" for n in desk.notes]
+            if desk.findings:
+                reply.findings[self.study.models[index].name] = desk.findings
             if values is None:
                 masked.append(masks.failure(lengths[index]))
             else:

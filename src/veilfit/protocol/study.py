@@ -3,13 +3,15 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
 from veilfit.errors import PlanError
 from veilfit.models import build_models
+from veilfit.models.base import Model
+from veilfit.plan.analyses import blamed_on
 from veilfit.plan.schema import Plan, parse_plan
 from veilfit.privacy.rules import require_sites
 from veilfit.protocol.identity import public_key
@@ -20,6 +22,9 @@ FORMAT = 1
 # Parties are numbered: the lead, then the sites from 1 in roster order.
 LEAD = 0
 EVERYONE = -1
+
+# A rehearsal may build its own models, around functions that no plan could hold.
+Build = Callable[[Plan], list[Model[Any]]]
 
 
 class _Member(msgspec.Struct, forbid_unknown_fields=True):
@@ -36,7 +41,7 @@ class _Document(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Study:
-    def __init__(self, document: Mapping[str, Any]) -> None:
+    def __init__(self, document: Mapping[str, Any], build: Build = build_models) -> None:
         if document.get("format") != FORMAT:
             raise PlanError(
                 f"The study has format {document.get('format')!r}, and this veilfit reads format "
@@ -56,14 +61,19 @@ class Study:
         self._check_roster()
         self.verifiers = [public_key(word) for word in self.keys]
         self.scheme = SCHEMES[self.plan.scheme](self.fingerprint)
-        self.models = build_models(self.plan)
+        self.models = build(self.plan)
+        for analysis, model in zip(self.plan.analysis, self.models, strict=True):
+            with blamed_on(analysis):
+                model.check_roster(len(self.sites))
 
     @classmethod
-    def create(cls, plan: Plan, lead: str, sites: Mapping[str, str]) -> "Study":
+    def create(
+        cls, plan: Plan, lead: str, sites: Mapping[str, str], build: Build = build_models
+    ) -> "Study":
         """`lead` and the values of `sites` are public keys."""
         roster = [_Member(name, key) for name, key in sites.items()]
         document = _Document(FORMAT, secrets.token_hex(16), lead, roster, plan.document())
-        return cls(msgspec.to_builtins(document))
+        return cls(msgspec.to_builtins(document), build)
 
     def name(self, party: int) -> str:
         return "the lead" if party == LEAD else f"site {self.site_names[party - 1]!r}"

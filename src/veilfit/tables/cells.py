@@ -55,6 +55,14 @@ def codes(table: Table, name: str, column: Column) -> Ints:
     return np.array([*(position[key] for key in found.keys), MISSING], np.int64)[found.rows]
 
 
+def identifiers(table: Table, name: str, column: Column) -> Floats:
+    """A number from zero up for each different value, or NaN for a missing cell."""
+    found = distinct(table, name, column)
+    number: dict[float | str, int] = {}
+    numbered = [number.setdefault(key, len(number)) for key in found.keys]
+    return np.array([*numbered, np.nan], np.float64)[found.rows]
+
+
 def stored_as_numbers(table: Table, names: Sequence[str]) -> list[bool]:
     dtypes = table.frame.dtypes.tolist()
     return [dtypes[position].kind in "biuf" for position in table.positions(names)]

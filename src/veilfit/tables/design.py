@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from veilfit.arrays import Bools, Floats, Ints
+from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.layout import Layout
 from veilfit.plan.variables import Variable
 from veilfit.sums.fixed import LIMIT
@@ -21,6 +22,8 @@ class Design:
     responses: dict[str, Floats]
     strata: Ints
     offset: Floats
+    # By key, those of weights, cluster and holdout that the analysis names. Clusters are numbered.
+    roles: dict[str, Floats]
     # Where each usable row stands in the table.
     rows: Ints
     left_out: int
@@ -41,7 +44,10 @@ def build_design(layout: Layout, table: Table) -> Design:
     table.positions(layout.formula.columns)
     numbers = cells.numbers(table, layout.number_columns, layout.dictionary)
     codes = {c: cells.codes(table, c, layout.dictionary[c]) for c in layout.level_columns}
-    gaps = np.column_stack([np.isnan(numbers), *(c == cells.MISSING for c in codes.values())])
+    roles = {key: _role(key, layout, table) for key in layout.roles}
+    uncoded = [c == cells.MISSING for c in codes.values()]
+    gaps = np.column_stack([np.isnan(numbers), *uncoded, *map(np.isnan, roles.values())])
+    names = [*layout.number_columns, *codes, *layout.roles.values()]
     rows = np.flatnonzero(~gaps.any(axis=1))
     if len(rows) < len(numbers):
         numbers = numbers[rows]
@@ -54,15 +60,23 @@ def build_design(layout: Layout, table: Table) -> Design:
         responses=builder.responses(),
         strata=builder.strata(),
         offset=sum(map(builder.values, layout.offsets), np.zeros(len(rows))),
+        roles={key: values[rows] for key, values in roles.items()},
         rows=rows,
         left_out=len(gaps) - len(rows),
-        emptied_by=[] if len(rows) else _blame(gaps, layout.number_columns + list(codes)),
+        emptied_by=[] if len(rows) else _blame(gaps, names),
         level_counts=[
             np.bincount(builder.levels(variable), minlength=len(variable.levels))
             for variable in layout.categorical
         ],
         pair_counts=builder.pair_counts(),
     )
+
+
+def _role(key: str, layout: Layout, table: Table) -> Floats:
+    name = layout.roles[key]
+    if key == "cluster":
+        return cells.identifiers(table, name, layout.dictionary.get(name, UNDECLARED))
+    return cells.numbers(table, [name], layout.dictionary)[:, 0]
 
 
 class _Builder:

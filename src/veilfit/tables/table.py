@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from veilfit.arrays import Ints
 from veilfit.errors import DataError, listing, nearest
 
 
@@ -16,6 +17,8 @@ class Table:
     site: str
     frame: pd.DataFrame
     unit: str = "row"
+    # A check gathers every problem here. Otherwise the first one is raised.
+    problems: list[DataError] | None = None
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -39,6 +42,15 @@ class Table:
 
     def column(self, name: str) -> "pd.Series":
         return self.frame.iloc[:, self.positions([name])[0]]
+
+    def reject(self, problem: str, rows: Ints) -> None:
+        """Report a problem that `rows` share, if there are any. In a check the caller goes on."""
+        if not len(rows):
+            return
+        error = self.error(problem, int(rows[0]))
+        if self.problems is None:
+            raise error
+        self.problems.append(error)
 
     def error(self, problem: str, row: int | None = None) -> DataError:
         place = "" if row is None else f", {self.unit} {self.frame.index[row]}"

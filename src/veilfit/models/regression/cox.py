@@ -2,10 +2,10 @@
 
 from veilfit.errors import PlanError
 from veilfit.models.base import Entry, Lead
-from veilfit.models.cox_loss import CoxLoss
-from veilfit.models.regression import Regression
-from veilfit.models.regression_site import Sample
-from veilfit.plan.analyses import CoxAnalysis
+from veilfit.models.regression.cox_loss import CoxLoss
+from veilfit.models.regression.lead import Regression
+from veilfit.models.regression.site import Sample
+from veilfit.plan.analyses.regression import CoxAnalysis
 from veilfit.plan.schema import Plan
 from veilfit.privacy.rules import Counts
 from veilfit.tables.design import Design

@@ -8,9 +8,10 @@ import numpy as np
 
 from veilfit.arrays import Floats
 from veilfit.errors import AnalysisRefused, listing
-from veilfit.models import inference, moments
+from veilfit.models import moments
 from veilfit.models.base import Entry, Lead
-from veilfit.models.regression_site import Basis, Evaluate, Moments, Propose, RegressionSite, Screen
+from veilfit.models.regression import inference
+from veilfit.models.regression.site import Basis, Evaluate, Moments, Propose, RegressionSite, Screen
 from veilfit.privacy.rules import Counts
 from veilfit.solvers import admm, linear
 from veilfit.solvers.newton import MAX_HESSIAN_TERMS, TooManyActive, newton

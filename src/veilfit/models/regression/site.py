@@ -20,7 +20,7 @@ from veilfit.models.base import (
     require_indices,
     require_reals,
 )
-from veilfit.plan.analyses import RegressionAnalysis
+from veilfit.plan.analyses.regression import RegressionAnalysis
 from veilfit.plan.schema import Plan
 from veilfit.solvers import admm
 from veilfit.solvers.newton import MAX_EVALUATIONS, MAX_HESSIAN_TERMS

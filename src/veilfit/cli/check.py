@@ -1,0 +1,5 @@
+"""`veilfit check`."""
+
+import typer
+
+app = typer.Typer()

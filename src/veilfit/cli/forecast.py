@@ -1,0 +1,5 @@
+"""`veilfit forecast`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`veilfit key`, `veilfit study` and `veilfit site`."""
+
+import typer
+
+app = typer.Typer()

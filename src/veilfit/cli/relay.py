@@ -1,0 +1,5 @@
+"""`veilfit relay`."""
+
+import typer
+
+app = typer.Typer()

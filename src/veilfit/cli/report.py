@@ -1,0 +1,5 @@
+"""`veilfit report`."""
+
+import typer
+
+app = typer.Typer()
