@@ -6,11 +6,17 @@ from pathlib import Path
 import pandas as pd
 
 from veilfit.errors import DataError
+from veilfit.plan.schema import Plan
 from veilfit.tables.table import Table
 
 
 def site_name(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
+
+
+def read_site(data: str, site: str, plan: Plan, mapping: Path | None = None) -> Table:
+    """A site's table, from a path or a database URL, as its map file says to read it."""
+    return read_table(Path(data), site)
 
 
 def read_table(path: Path, site: str) -> Table:

@@ -19,6 +19,8 @@ from veilfit.tables.table import Table
 
 Source = str | os.PathLike[str] | pd.DataFrame
 Data = Source | Sequence[Source] | Mapping[str, Source]
+# One map file for all sites, or some by site name.
+Maps = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Sites:
         return complete_plan(plan, self.tables, self.site_column)
 
 
-def site_tables(data: Data, site_column: str | None) -> Sites:
+def site_tables(data: Data, site_column: str | None, maps: Maps = None) -> Sites:
     sources = _named(data)
     if site_column is None:
         if len(sources) == 1:

@@ -1,5 +1,6 @@
 """One site's rows, and how messages point into them."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,6 +43,13 @@ class Table:
 
     def column(self, name: str) -> "pd.Series":
         return self.frame.iloc[:, self.positions([name])[0]]
+
+    def digest(self, columns: Sequence[str]) -> bytes:
+        """A hash that changes when any cell of these columns does. It must stay at the site."""
+        state = hashlib.sha256()
+        for name in sorted(set(columns)):
+            state.update(repr((name, self.column(name).tolist())).encode())
+        return state.digest()
 
     def reject(self, problem: str, rows: Ints) -> None:
         """Report a problem that `rows` share, if there are any. In a check the caller goes on."""
