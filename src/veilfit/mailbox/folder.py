@@ -1,0 +1,185 @@
+"""A mailbox in a folder: a shared drive, a sync tool, or files carried by hand.
+
+A message is known by its contents and believed only if its signature holds, so any other file
+may lie beside it under any name. A party replaces or removes only files that bear its own name.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from veilfit.mailbox.base import Full, MailboxError, Patience, Unavailable
+from veilfit.protocol import envelope
+from veilfit.protocol.envelope import BadEnvelope, Header, OtherVersion
+from veilfit.protocol.messages import Refusal
+from veilfit.protocol.study import EVERYONE, LEAD, Study
+
+MAX_FILE_BYTES = 2**30
+# The magic, the version and a header fit in this many bytes.
+_HEAD_BYTES = 128
+_PARTIAL = ".partial"
+# Some copies fill a file without changing its size or time, so rejected files are read again.
+_SECOND_LOOK_SECONDS = 10.0
+
+
+class FolderMailbox:
+    def __init__(self, folder: Path, study: Study, party: int, patience: Patience) -> None:
+        self._folder = folder
+        self._study = study
+        self._party = party
+        self._patience = patience
+        self._prefix = f"veilfit-{study.fingerprint.hex()[:12]}-"
+        self._sent: dict[Path, None] = {}
+        self._given: set[bytes] = set()
+        self._latest_round: dict[int, int] = {}
+        # When to read a file again, by its name, size and time.
+        self._due: dict[tuple[str, int, int], float] = {}
+        self._remarked: set[str] = set()
+
+    def open_study(self) -> None:
+        with self._explained():
+            self._folder.mkdir(parents=True, exist_ok=True)
+
+    def send(self, data: bytes) -> None:
+        self._patience.persist(lambda: self._write(data))
+
+    def receive(self, wait: float) -> list[bytes]:
+        deadline, pause = time.monotonic() + wait, 0.01
+        while not (found := self._patience.persist(self._collect)):
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.3, 1.0)
+        return found
+
+    def to_pass_on(self) -> list[str]:
+        return list(map(str, self._sent))
+
+    def delete_study(self) -> None:
+        with self._explained():
+            for path in self._folder.glob(f"{self._prefix}*"):
+                path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        pass
+
+    def _write(self, data: bytes) -> None:
+        header = envelope.parse(data).header
+        to = header.recipient if header.sender == LEAD else LEAD
+        mine = f"{self._prefix}from-{self._label(header.sender)}-round-"
+        path = self._folder / f"{mine}{header.round}-{header.kind}-to-{self._label(to)}.veil"
+        with self._explained():
+            # Not its parents: without them a drive is missing, and nobody would see the files.
+            self._folder.mkdir(exist_ok=True)
+            if not _holds(path, data):
+                _write_whole(path, data)
+        self._sent[path] = None
+        # Whoever sends in one round has been heard in all before it.
+        for older in self._folder.glob(f"{mine}*"):
+            step = re.match(r"(\d+)-(\w+)", older.name.removeprefix(mine))
+            if step and older != path and (int(step[1]) < header.round or step[2] == _REFUSAL):
+                self._sent.pop(older, None)
+                with contextlib.suppress(OSError):
+                    older.unlink()
+
+    def _label(self, party: int) -> str:
+        if party in (LEAD, EVERYONE):
+            return "lead" if party == LEAD else "all"
+        name = re.sub(r"[^A-Za-z0-9]+", "_", self._study.site_names[party - 1])[:20].strip("_")
+        return f"site{party}_{name}".rstrip("_")
+
+    def _collect(self) -> list[bytes]:
+        with self._explained():
+            self._folder.mkdir(exist_ok=True)
+            entries = list(os.scandir(self._folder))
+        now, due, found = time.monotonic(), {}, []
+        for entry in entries:
+            # A sync tool may lock or remove a file at any moment.
+            with contextlib.suppress(FileNotFoundError):
+                try:
+                    if not entry.is_file():
+                        continue
+                    status = entry.stat()
+                    mark = entry.name, status.st_size, status.st_mtime_ns
+                    due[mark] = self._due.get(mark, now)
+                    if due[mark] <= now:
+                        due[mark] = now + _SECOND_LOOK_SECONDS
+                        if message := self._read(Path(entry.path), status.st_size):
+                            due[mark] = float("inf")
+                            found += self._if_new(*message)
+                except PermissionError as error:
+                    self._remark(entry.name, f"It cannot be read ({error.strerror}).")
+        self._due = due
+        current = [item for item in found if item[0].round == self._latest_round[item[0].sender]]
+        return [data for _, data in sorted(current, key=lambda item: item[0].kind)]
+
+    def _read(self, path: Path, size: int) -> tuple[envelope.Envelope, bytes] | None:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+            named = path.name.startswith(self._prefix)
+            if size > MAX_FILE_BYTES or not (named or self._study.fingerprint in head):
+                return None
+            file.seek(0)
+            data = file.read(MAX_FILE_BYTES)
+        try:
+            return envelope.verify(self._study, data), data
+        except OtherVersion as error:
+            self._remark(path.name, str(error))
+        except BadEnvelope:
+            self._remark(path.name, "It is damaged, or still being copied. Copy it again.")
+        return None
+
+    def _if_new(self, found: envelope.Envelope, data: bytes) -> list[tuple[Header, bytes]]:
+        header, identifier = found.header, hashlib.sha256(found.signed).digest()
+        if self._party == LEAD:
+            wanted = header.sender != LEAD
+        else:
+            wanted = header.sender == LEAD and header.recipient in (self._party, EVERYONE)
+        if not wanted or identifier in self._given:
+            return []
+        self._given.add(identifier)
+        latest = self._latest_round.get(header.sender, header.round)
+        self._latest_round[header.sender] = max(latest, header.round)
+        return [(header, data)]
+
+    def _remark(self, name: str, cause: str) -> None:
+        if name.startswith(self._prefix) and name.endswith(".veil") and name not in self._remarked:
+            self._remarked.add(name)
+            self._patience.say(f"Passed over the file {name!r}. {cause}")
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            problem = f"The folder {self._folder} cannot be used ({error.strerror})."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise Full(f"The disk of {self._folder} is full. Make room on it.") from None
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise MailboxError(f"{problem} Ask for the right to write there.") from None
+            if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EINVAL):
+                raise MailboxError(
+                    f"{problem} Connect its drive, or name the folder as this machine knows it."
+                ) from None
+            raise Unavailable(problem) from None
+
+
+_REFUSAL = Refusal.__name__
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    partial = path.with_suffix(_PARTIAL)
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
