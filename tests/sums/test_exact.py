@@ -5,8 +5,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from veilfit.sums import SCHEMES, fixed, masks
+from veilfit.sums import fixed, masks, scheme_named
 
+ENCRYPTING = ["threshold", pytest.param("ckks", marks=pytest.mark.ckks)]
 TOP = np.nextafter(2.0**53, 0)
 EDGES = [0, TOP, -TOP, 2.0**-64, -(2.0**-64), 2.0**-66, 1 - 2.0**-53, -1, 2**32, -(2**32) - 0.5]
 
@@ -30,8 +31,9 @@ def maskers(sites):
 
 
 def sealed_sum(name, vectors, shares=slice(None)):
-    scheme, count = SCHEMES[name](bytes(32)), len(vectors[0]) + 1
-    secrets, parts = zip(*(scheme.keygen() for _ in vectors), strict=True)
+    scheme, count = scheme_named(name, bytes(32)), len(vectors[0]) + 1
+    proposal = scheme.propose()
+    secrets, parts = zip(*(scheme.keygen(proposal) for _ in vectors), strict=True)
     key = scheme.join(parts)
     pairs = zip(maskers(len(vectors)), vectors, strict=True)
     total, challenge = scheme.add([scheme.seal(key, m.mask(v, b"c")) for m, v in pairs], count)
@@ -43,8 +45,12 @@ def reals(rng, count):
     return rng.uniform(-1, 1, count) * 2.0 ** rng.integers(-70, 53, count)
 
 
-@pytest.mark.parametrize("scheme", ["masks", "threshold"])
-@pytest.mark.parametrize("sites", [3, 4, 33, pytest.param(1024, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("scheme", "sites"),
+    [(scheme, sites) for scheme in ("masks", "threshold") for sites in (3, 4, 33)]
+    + [pytest.param(scheme, 1024, marks=pytest.mark.slow) for scheme in ("masks", "threshold")]
+    + [pytest.param("ckks", sites, marks=pytest.mark.ckks) for sites in (3, 33, 1024)],
+)
 def test_totals_equal_integer_addition(scheme, sites):
     rng = np.random.default_rng(sites)
     values = np.array([[*EDGES, *reals(rng, 40)] for _ in range(sites)])
@@ -52,14 +58,16 @@ def test_totals_equal_integer_addition(scheme, sites):
     assert as_integers(opened) == [sum(map(on_grid, column)) for column in values.T]
 
 
+@pytest.mark.parametrize("scheme", ENCRYPTING)
 @pytest.mark.parametrize("count", [1, 4095, 4096, 8191, 8192, 20000])
-def test_vectors_of_any_length_survive_encryption(count):
+def test_vectors_of_any_length_survive_encryption(scheme, count):
     vectors = [fixed.noise(count) for _ in range(3)]
-    assert (sealed_sum("threshold", vectors) == fixed.total(vectors)).all()
+    assert (sealed_sum(scheme, vectors) == fixed.total(vectors)).all()
 
 
-def test_a_withheld_share_opens_nothing():
-    assert sealed_sum("threshold", [fixed.encode([1.0])] * 3, shares=slice(1, None)) is None
+@pytest.mark.parametrize("scheme", ENCRYPTING)
+def test_a_withheld_share_opens_nothing(scheme):
+    assert sealed_sum(scheme, [fixed.encode([1.0])] * 3, shares=slice(1, None)) is None
 
 
 def test_decoding_gives_back_what_lies_on_the_grid():

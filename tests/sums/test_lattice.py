@@ -42,7 +42,7 @@ def test_keys_ciphertexts_and_shares_match_flint(draws):
     a = read(masks.expand(scheme.seed, N * 26))
     pairs, secrets = [], []
     for _ in range(3):
-        pairs.append(scheme.keygen())
+        pairs.append(scheme.keygen(b""))
         s, e = draws[-2:]
         assert (read(pairs[-1][1]) == (e - times(a, s)) % Q).all()
         secrets.append(s)

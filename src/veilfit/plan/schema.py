@@ -30,7 +30,7 @@ class Rules(Section):
 class Plan(Section):
     format: int = FORMAT
     title: str | None = None
-    scheme: Literal["threshold", "masks"] = "threshold"
+    scheme: Literal["threshold", "masks", "ckks"] = "threshold"
     rules: Rules = Rules()
     columns: dict[str, Column] = Field(default_factory=dict)
     analysis: list[SerializeAsAny[Analysis]]

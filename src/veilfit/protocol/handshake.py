@@ -71,7 +71,8 @@ def invite(study: Study, signed_hellos: list[bytes]) -> tuple[LeadKeys, Roster]:
     offers = [_offer(own, hellos[site - 1], salt, LEAD, site) for site in study.sites]
     keys = LeadKeys(os.urandom(32), [key for key, _ in offers])
     wrapped = [envelope.encrypt(key, keys.group, _GROUP_KEY) for key in keys.sites]
-    return keys, Roster(signed_hellos, public, [capsule for _, capsule in offers], wrapped)
+    capsules = [capsule for _, capsule in offers]
+    return keys, Roster(signed_hellos, public, capsules, wrapped, study.scheme.propose())
 
 
 def join(pen: Pen, keys: SiteKeys, roster: Roster) -> tuple[SiteKeys, list[bytes]]:

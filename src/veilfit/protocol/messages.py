@@ -34,6 +34,7 @@ class Roster(Message, frozen=True):
     x25519: bytes
     capsules: list[bytes]
     wrapped_group_keys: list[bytes]
+    proposal: bytes
 
 
 class Link(Message, frozen=True):

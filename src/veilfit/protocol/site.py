@@ -143,7 +143,7 @@ class Site:
             keys, links = handshake.join(self.pen, self.state.keys, roster)
         except ValueError:
             raise Refuse(Reason.SET_UP) from None
-        share, key_part = self.study.scheme.keygen()
+        share, key_part = self.study.scheme.keygen(roster.proposal)
         reply = Reply(self.pen.write(Links(links, key_part), 0, LEAD, keys.lead))
         return replace(self.state, keys=replace(keys, share=share)), reply
 

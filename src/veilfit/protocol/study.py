@@ -15,7 +15,7 @@ from veilfit.plan.analyses import blamed_on
 from veilfit.plan.schema import Plan, parse_plan
 from veilfit.privacy.rules import require_sites
 from veilfit.protocol.identity import public_key
-from veilfit.sums import SCHEMES
+from veilfit.sums import scheme_named
 from veilfit.sums.fixed import MAX_SITES
 
 FORMAT = 1
@@ -60,7 +60,7 @@ class Study:
         self.keys = [parts.lead, *(site.key for site in parts.sites)]
         self._check_roster()
         self.verifiers = [public_key(word) for word in self.keys]
-        self.scheme = SCHEMES[self.plan.scheme](self.fingerprint)
+        self.scheme = scheme_named(self.plan.scheme, self.fingerprint)
         self.models = build(self.plan)
         for analysis, model in zip(self.plan.analysis, self.models, strict=True):
             with blamed_on(analysis):

@@ -1,6 +1,13 @@
 """The sealed sum: vectors in, their total out. Nothing here knows any statistics."""
 
-from veilfit.sums.scheme import MasksAlone, Scheme
-from veilfit.sums.threshold import Threshold
+import pkgutil
 
-SCHEMES: dict[str, type[Scheme]] = {"threshold": Threshold, "masks": MasksAlone}
+from veilfit.sums.scheme import Scheme
+
+# Loaded on first use, since one needs an extra.
+_SCHEMES = {"threshold": "threshold:Threshold", "masks": "scheme:MasksAlone", "ckks": "ckks:Ckks"}
+
+
+def scheme_named(name: str, seed: bytes) -> Scheme:
+    kind: type[Scheme] = pkgutil.resolve_name(f"{__name__}.{_SCHEMES[name]}")
+    return kind(seed)

@@ -77,7 +77,7 @@ def decode_wide(slots: Slots, digits: int) -> list[int]:
     wide = slots.reshape(-1, digits, 4).astype(np.int64)
     for digit in range(digits - 1):
         wide[:, digit + 1, 0] += wide[:, digit, 3] >> 16
-        wide[:, digit + 1] = _carry(wide[:, digit + 1])
+        wide[:, digit + 1] = carry(wide[:, digit + 1])
     data = wide.astype("<u4").view(np.uint8)[:, :, :DIGIT_BYTES].tobytes()
     width = digits * DIGIT_BYTES
     return [
@@ -93,7 +93,7 @@ def add(first: Slots, plus: Iterable[Slots], minus: Iterable[Slots] = ()) -> Slo
         words += slots
     for slots in minus:
         words -= slots
-    return _carry(words)
+    return carry(words)
 
 
 def total(vectors: Sequence[Slots]) -> Slots:
@@ -109,7 +109,8 @@ def from_bytes(data: bytes) -> Slots:
     return np.frombuffer(data, "<u4").reshape(-1, 4)
 
 
-def _carry(words: Ints) -> Slots:
+def carry(words: Ints) -> Slots:
+    """Slots from words that have run over their 32 bits. Overwrites its argument."""
     for word in range(3):
         words[:, word + 1] += words[:, word] >> 32
     return words.astype("<u4")

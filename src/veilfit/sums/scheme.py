@@ -8,7 +8,7 @@ from veilfit.sums.fixed import Slots
 
 
 class WrongSize(ValueError):
-    """A key, ciphertext or share has a length that the scheme cannot have produced."""
+    """A key, ciphertext or share has a length or form that the scheme cannot have produced."""
 
 
 class Scheme(ABC):
@@ -18,8 +18,12 @@ class Scheme(ABC):
         """`seed` is 32 public bytes that all parties agree on."""
         self.seed = seed
 
+    def propose(self) -> bytes:
+        """Coordinator: what every site's key builds on, if the seed cannot give it."""
+        return b""
+
     @abstractmethod
-    def keygen(self) -> tuple[bytes, bytes]:
+    def keygen(self, proposal: bytes) -> tuple[bytes, bytes]:
         """Site: a secret key share, and its part of the joint public key."""
 
     @abstractmethod
@@ -46,7 +50,7 @@ class Scheme(ABC):
 class MasksAlone(Scheme):
     """The masked vector travels as it is, so a round takes one trip."""
 
-    def keygen(self) -> tuple[bytes, bytes]:
+    def keygen(self, proposal: bytes) -> tuple[bytes, bytes]:
         return b"", b""
 
     def join(self, parts: Sequence[bytes]) -> bytes:

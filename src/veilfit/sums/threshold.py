@@ -30,7 +30,7 @@ _LIMB_2_SHIFT = 48
 
 
 class Threshold(Scheme):
-    def keygen(self) -> tuple[bytes, bytes]:
+    def keygen(self, proposal: bytes) -> tuple[bytes, bytes]:
         secret = ternary()
         part = -ring.multiply(_common(self.seed), ring.spectrum(secret))
         part[0] += error(DEGREE)
