@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from veilfit.report import terminal
+from veilfit.report.subject import subjects
 
 
 class Fit:
@@ -16,6 +17,7 @@ class Fit:
         self.name = name
         self.rounds: int = result["rounds"]
         self._entry: dict[str, Any] = result["analyses"][name]
+        self._subject = subjects(result, terse=True)[name]
 
     def __getattr__(self, key: str) -> Any:
         entry = vars(self).get("_entry", {})
@@ -27,7 +29,7 @@ class Fit:
         return [*super().__dir__(), *self._entry]
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.analysis_view(self.name, self._entry))
+        return terminal.as_text(terminal.analysis_view(self._subject))
 
     def summary(self) -> pd.DataFrame:
         """A row for each term."""

@@ -7,9 +7,11 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 MAX_LEVELS = 1000
+MAX_LABEL = 300
 
 Number = int | float
 Level = bool | int | float | str
+Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 
 
 class Section(BaseModel):
@@ -23,6 +25,20 @@ class Column(Section):
     values: Annotated[list[Number], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
     bounds: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
     missing: list[Level] | None = None
+    # For tables and figures. `labels` name the levels or values: by level, or in their order.
+    label: Label | None = None
+    unit: Label | None = None
+    labels: dict[str, Label] | list[Label] | None = None
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _levels_as_keys(cls, labels: object) -> object:
+        """TOML's keys are text, and it reads the key 0.5 as a table 0 with a key 5."""
+        if not isinstance(labels, Mapping):
+            return labels
+        if any(isinstance(label, Mapping) for label in labels.values()):
+            raise ValueError('needs quotes around a level with a dot, as in { "0.5" = "Half" }')
+        return {level_label(level): label for level, label in labels.items()}
 
     @field_validator("levels", "values")
     @classmethod
@@ -39,6 +55,22 @@ class Column(Section):
             raise ValueError("needs bounds = [lowest, highest]")
         if set(map(level_key, self.missing or ())) & set(map(level_key, self.categories)):
             raise ValueError("lists one value both as missing and as a level or value")
+        return self
+
+    @model_validator(mode="after")
+    def _labels_fit(self) -> "Column":
+        if isinstance(self.labels, list) and len(self.labels) != len(self.categories):
+            raise ValueError(
+                f"has {len(self.labels)} labels for {len(self.categories)} levels or values. "
+                'List one for each, or write labels = { 1 = "Male", 2 = "Female" }'
+            )
+        if isinstance(self.labels, dict) and (known := set(map(level_key, self.categories))):
+            for level in self.labels:
+                if level_key(level) not in known:
+                    raise ValueError(
+                        f"has a label for {level!r}, which is none of its levels or values. "
+                        "Correct it, or list the level"
+                    )
         return self
 
     @property

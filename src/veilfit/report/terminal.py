@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from veilfit.report import tables
+from veilfit.report.subject import Subject, subjects
 from veilfit.report.text import printable
 
 
@@ -19,24 +20,25 @@ def text(words: str, style: str = "") -> Text:
 def table_view(table: tables.TextTable, justify: Any = "right") -> Group:
     view = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(table.header):
-        view.add_column(text(title), justify=justify if index else "left", overflow="fold")
-    for row in table.rows:
-        view.add_row(*map(text, row))
-    return Group(Text(), view, Text(), *map(text, table.notes))
+        side = justify if index and not table.prose else "left"
+        view.add_column(text(title), justify=side, overflow="fold")
+    for index, (name, *cells) in enumerate(table.rows):
+        view.add_row(text("  " * (index in table.indented) + name), *map(text, cells))
+    title = [text(table.title, "italic")] if table.title else []
+    notes = [Text(), *map(text, table.notes)] if table.notes else []
+    return Group(Text(), *title, view, *notes)
 
 
-def analysis_view(name: str, entry: tables.Entry) -> Group:
-    if "refused" in entry:
-        return Group(text(name, "bold"), text("Refused."))
-    parts = map(table_view, tables.tables(entry))
-    return Group(text(name, "bold"), text(tables.describe(entry)), *parts)
+def analysis_view(subject: Subject) -> Group:
+    said = "Refused." if subject.refused else tables.describe(subject)
+    return Group(text(subject.name, "bold"), text(said), *map(table_view, tables.tables(subject)))
 
 
 def result_view(result: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [text(result["title"], "bold")] if result["title"] else []
     parts.append(text(f"{result['sites']} sites, {result['rounds']} rounds, {result['scheme']}"))
-    for name, entry in result["analyses"].items():
-        parts += [Text(), analysis_view(name, entry)]
+    for subject in subjects(result, terse=True).values():
+        parts += [Text(), analysis_view(subject)]
     return Group(*parts)
 
 

@@ -1,0 +1,75 @@
+"""One analysis of a result, with what the plan says about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from veilfit.report.labels import Labels
+
+Entry = Mapping[str, Any]
+Document = Mapping[str, Any]
+
+MODEL_NAMES = {
+    "cox": "Cox regression",
+    "linear": "Linear regression",
+    "logistic": "Logistic regression",
+    "poisson": "Poisson regression",
+    "km": "Kaplan-Meier estimate",
+    "table1": "Baseline characteristics",
+    "fedavg": "Federated averaging",
+    "custom": "Custom model",
+}
+_RATIOS = {
+    "cox": "Hazard ratio",
+    "logistic": "Odds ratio",
+    "poisson": "Rate ratio",
+    "fedavg": "Odds ratio",
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    entry: Entry
+    # The analysis's keys in the plan.
+    keys: Mapping[str, Any]
+    labels: Labels
+    result: Document
+    # Terms without labels keep their names in result.json, as suits a terminal.
+    terse: bool = False
+
+    @property
+    def model(self) -> str:
+        return str(self.entry["model"])
+
+    @property
+    def refused(self) -> bool:
+        return "refused" in self.entry
+
+    @property
+    def private(self) -> bool:
+        return bool(self.entry.get("privacy")) or "epsilon" in self.keys
+
+    @property
+    def penalized(self) -> bool:
+        return "nonzero" in self.entry
+
+    @property
+    def ratio(self) -> str | None:
+        """What the exponential of a coefficient is called, if it means anything."""
+        return _RATIOS.get(self.model)
+
+    @property
+    def findings(self) -> Mapping[str, Mapping[str, float]]:
+        """By site, what only its steward would see in a real study."""
+        return dict(self.result.get("rehearsal", {}).get("findings", {}).get(self.name, {}))
+
+
+def subjects(result: Document, terse: bool = False) -> dict[str, Subject]:
+    plan = result.get("plan", {})
+    labels = Labels(plan.get("columns", {}))
+    keys = {analysis["name"]: analysis for analysis in plan.get("analysis", [])}
+    return {
+        name: Subject(name, entry, keys.get(name, {}), labels, result, terse)
+        for name, entry in result["analyses"].items()
+    }

@@ -1,0 +1,47 @@
+"""The one table builder: the terminal, the notebook, the report and its exports all show these."""
+
+from veilfit.report import numbers
+from veilfit.report.subject import MODEL_NAMES, Subject
+from veilfit.report.tables import descriptive, learning, regression
+from veilfit.report.tables.base import TextTable
+
+__all__ = ["TextTable", "describe", "tables"]
+
+_BUILDERS = {
+    "km": descriptive.km_tables,
+    "table1": descriptive.table1_tables,
+    "fedavg": learning.fedavg_tables,
+    "custom": learning.custom_tables,
+}
+_SIZES = {"n": "rows", "events": "events", "left_out": "rows left out"}
+
+
+def tables(subject: Subject) -> list[TextTable]:
+    """An analysis's tables, the main one first."""
+    if subject.refused:
+        return []
+    return _BUILDERS.get(subject.model, regression.regression_tables)(subject)
+
+
+def describe(subject: Subject) -> str:
+    """What was fitted, and to how much."""
+    entry = subject.entry
+    parts = [MODEL_NAMES[subject.model]]
+    if entry.get("method"):
+        parts[0] += f" ({entry['method']})"
+    if entry.get("stratified_by"):
+        parts.append(f"stratified by {' and '.join(entry['stratified_by'])}")
+    elif subject.keys.get("baseline") == "shared":
+        parts.append("one baseline for all sites")
+    if entry.get("ties"):
+        parts.append(f"{entry['ties'].title()} ties")
+    parts += [f"{key} = {entry[key]:.4g}" for key in ("l1", "l2") if entry.get(key)]
+    about = "about " if subject.private else ""
+    sizes = [f"{about}{numbers.count(entry[k])} {of}" for k, of in _SIZES.items() if entry.get(k)]
+    said = f"{', '.join(parts)}: {', '.join(sizes)}." if sizes else f"{', '.join(parts)}."
+    if spent := entry.get("privacy"):
+        said += (
+            f" Differentially private at ε = {spent['epsilon']:.3g}, δ = {spent['delta']:.3g}:"
+            " every number holds noise."
+        )
+    return said

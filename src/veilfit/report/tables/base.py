@@ -1,0 +1,28 @@
+"""A table as text for readers, beside the same numbers in full for programs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """The first column names the rows; the others hold numbers, unless the table is `prose`."""
+
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+    # Names the table's files.
+    key: str = ""
+    title: str = ""
+    # The rows that belong to the nearest row above that is not indented.
+    indented: set[int] = field(default_factory=set)
+    # What CSV files and DataFrames hold.
+    records: list[Record] = field(default_factory=list)
+    prose: bool = False
+
+    def add(self, *cells: str, indent: bool = False) -> None:
+        if indent:
+            self.indented.add(len(self.rows))
+        self.rows.append([*cells, *[""] * (len(self.header) - len(cells))])

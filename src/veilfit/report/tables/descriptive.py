@@ -1,0 +1,158 @@
+"""Table 1, and the tables of a Kaplan-Meier estimate."""
+
+from collections.abc import Iterator
+
+from veilfit.report import numbers
+from veilfit.report.numbers import WITHHELD
+from veilfit.report.subject import Entry, Subject
+from veilfit.report.tables.base import Record, TextTable
+
+EVERYONE = "all"
+_STEP_KEYS = ("time", "at_risk", "events", "survival", "se", "lower", "upper")
+
+
+def table1_tables(subject: Subject) -> list[TextTable]:
+    entry, labels = subject.entry, subject.labels
+    by, groups = entry.get("by"), entry["groups"]
+    header = ["Characteristic"]
+    for group, size in groups.items():
+        name = "Overall" if group == EVERYONE else labels.term(f"{by}[{group}]")
+        if name == f"{by}[{group}]":
+            name = f"{by}: {group}"
+        header.append(f"{name} ({_size(subject, size)})")
+    compared = any(found.get("smd") is not None for found in entry["variables"].values())
+    table = TextTable(header + ["SMD"] * compared, [], key="table1", title="Characteristics")
+    table.records.append({"variable": "", "statistic": "n", "level": ""} | _by_group(groups))
+    for name, found in entry["variables"].items():
+        smd = [] if found.get("smd") is None else [numbers.fixed(found["smd"], 2)]
+        table.add(labels.column(name), *[""] * len(groups), *smd)
+        cells = {group: found["groups"][group] for group in groups}
+        rows = _number_rows(cells) if found["kind"] == "number" else _level_rows(subject, name)
+        for row in rows:
+            table.add(*row, indent=True)
+        if any(cell.get("missing", 0) != 0 for cell in cells.values()):
+            missing = (numbers.count(cell["missing"]) for cell in cells.values())
+            table.add("Missing", *missing, indent=True)
+        table.records.extend(_variable_records(name, found))
+    table.notes.extend(_table1_notes(subject, table))
+    return [table]
+
+
+def _size(subject: Subject, size: float | None) -> str:
+    sign = "" if size is None else "≈ " if subject.private else "= "
+    return f"N {sign}{numbers.count(size)}"
+
+
+def _number_rows(cells: dict[str, Entry]) -> Iterator[list[str]]:
+    # One precision for the whole row, set by the spread.
+    spread = max((cell.get("sd") or abs(cell.get("mean") or 0) for cell in cells.values()))
+    decimals = numbers.decimals_for(spread, 3 if spread >= 10 else 2)
+
+    def shown(cell: Entry, form: str, *keys: str) -> str:
+        values = [cell.get(key) for key in keys]
+        if all(value is None for value in values):
+            return "" if cell.get("n") == 0 else WITHHELD
+        return form.format(*(WITHHELD if v is None else numbers.fixed(v, decimals) for v in values))
+
+    yield ["Mean (SD)", *(shown(cell, "{} ({})", "mean", "sd") for cell in cells.values())]
+    if any("median" in cell for cell in cells.values()):
+        quartiles = (shown(cell, "{} ({} to {})", "median", "q1", "q3") for cell in cells.values())
+        yield ["Median (Q1 to Q3)", *quartiles]
+
+
+def _level_rows(subject: Subject, name: str) -> Iterator[list[str]]:
+    found = subject.entry["variables"][name]
+    for level in map(str, found["levels"]):
+        row = [subject.labels.level(name, level)]
+        for group in subject.entry["groups"]:
+            size, share = (found["groups"][group][key][level] for key in ("counts", "percent"))
+            bracket = "" if size is None or share is None else f" ({numbers.percent(share)})"
+            row.append(numbers.count(size) + bracket)
+        yield row
+
+
+def _by_group(values: Entry) -> Record:
+    """Brackets keep a group named `level` apart from that column."""
+    return {group if group == EVERYONE else f"[{group}]": value for group, value in values.items()}
+
+
+def _variable_records(name: str, found: Entry) -> Iterator[Record]:
+    def record(statistic: str, values: Entry, level: str = "") -> Record:
+        return {"variable": name, "statistic": statistic, "level": level} | _by_group(values)
+
+    cells = found["groups"]
+    for level in map(str, found.get("levels", ())):
+        for statistic, key in (("count", "counts"), ("percent", "percent")):
+            yield record(statistic, {g: cell[key][level] for g, cell in cells.items()}, level)
+    for key in ("n", "mean", "sd", "median", "q1", "q3", "missing"):
+        if key in cells[EVERYONE]:
+            yield record(key, {group: cell[key] for group, cell in cells.items()})
+    if len(cells) > 1:
+        yield record("smd", {EVERYONE: found.get("smd")})
+
+
+def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
+    variables = subject.entry["variables"]
+    if any(found["kind"] == "levels" for found in variables.values()):
+        yield "Levels show n (%), of the rows where the value is known."
+    steps = [
+        f"{found['resolution']:.3g} for {subject.labels.bare(name)}"
+        for name, found in variables.items()
+        if found.get("resolution")
+    ]
+    if steps:
+        yield f"Medians and quartiles have a resolution of {', '.join(steps)}."
+    if table.header[-1] == "SMD":
+        yield "SMD: standardised mean difference."
+    if any(WITHHELD in cell for row in (table.header, *table.rows) for cell in row[1:]):
+        yield "Withheld: a count below min_cell, or a figure from which one could be worked out."
+
+
+def curve_label(subject: Subject, curve: str) -> str:
+    return "Overall" if curve == EVERYONE else subject.labels.term(curve)
+
+
+def km_tables(subject: Subject) -> list[TextTable]:
+    entry = subject.entry
+    about = " (noisy)" if subject.private else ""
+    table = TextTable(
+        ["Group", f"N{about}", f"Events{about}", "Median survival (95% CI)"],
+        [],
+        key="medians",
+        title="Events and median survival",
+    )
+    for name, curve in entry["curves"].items():
+        size, median = curve.get("n"), curve.get("median") or {}
+        events = None if None in curve["events"] else sum(curve["events"])
+        cells = numbers.count(size), numbers.count(events), _median(median)
+        table.add(curve_label(subject, name), *cells)
+        limits = {key: median.get(key) for key in ("lower", "upper")}
+        sizes = {"curve": name, "n": size, "events": events}
+        table.records.append(sizes | {"median": median.get("estimate")} | limits)
+    if any("NR" in row[-1] for row in table.rows):
+        table.notes.append("NR: not reached.")
+    if test := entry.get("logrank"):
+        table.notes.append(
+            f"Log-rank test: χ² = {numbers.fixed(test['chisq'], 2)} on {test['df']} df, "
+            f"{numbers.p_clause(test['p'])}."
+        )
+    if entry.get("merged"):
+        table.notes.append("Time steps with counts below min_cell are merged.")
+    return [table]
+
+
+def _median(median: Entry) -> str:
+    estimate, lower, upper = (
+        "NR" if median.get(key) is None else numbers.plain(median[key])
+        for key in ("estimate", "lower", "upper")
+    )
+    return f"{estimate} ({lower} to {upper})" if "lower" in median else estimate
+
+
+def curve_records(subject: Subject) -> list[Record]:
+    """A row for each step of each curve."""
+    return [
+        {"curve": name} | {key: curve[key][step] for key in _STEP_KEYS if curve.get(key)}
+        for name, curve in subject.entry["curves"].items()
+        for step in range(len(curve["time"]))
+    ]
