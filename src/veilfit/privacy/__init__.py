@@ -1,1 +1,1 @@
-"""What may be opened: the disclosure rules."""
+"""What may be opened: the disclosure rules, and differential privacy."""

@@ -1,0 +1,1 @@
+"""Differentially private regression, and what every private model builds on."""

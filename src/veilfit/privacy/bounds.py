@@ -1,0 +1,158 @@
+"""The range of each term, which follows from the plan's bounds alone, and clipping to them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from veilfit.arrays import Floats
+from veilfit.errors import PlanError
+from veilfit.plan.columns import UNDECLARED, Dictionary, level_key
+from veilfit.plan.layout import Layout
+from veilfit.plan.syntax import COMPARISONS, Node
+from veilfit.plan.variables import Variable
+from veilfit.sums.fixed import LIMIT
+from veilfit.tables import cells
+from veilfit.tables.evaluate import spline_piece
+from veilfit.tables.table import Table
+
+Range = tuple[float, float]
+
+_TRUTH = (0.0, 1.0)
+_RISING: dict[str, Callable[[float], float]] = {
+    "log": math.log,
+    "log1p": math.log1p,
+    "log2": math.log2,
+    "log10": math.log10,
+    "sqrt": math.sqrt,
+    "exp": math.exp,
+}
+
+
+def term_ranges(layout: Layout) -> tuple[Floats, Floats]:
+    """The least and greatest value of each column of the design matrix."""
+    ranges = np.empty((len(layout.names), 2))
+    for column, parts in enumerate(layout.parts):
+        found = (1.0, 1.0)
+        for position, piece in parts:
+            found = _product(found, _piece_range(layout.variables[position], piece, layout))
+        ranges[column] = _summable(found, layout.names[column])
+    return ranges[:, 0], ranges[:, 1]
+
+
+def value_range(node: Node, dictionary: Dictionary) -> Range:
+    """Raises PlanError unless the plan's bounds keep the expression finite."""
+    try:
+        return _summable(_range(node, dictionary), node.typed)
+    except (ArithmeticError, ValueError):
+        raise PlanError(
+            f"{node.typed} is infinite or undefined somewhere within its columns' bounds, so its "
+            "noise cannot be sized. Narrow the bounds: a logarithm needs a lower bound above 0."
+        ) from None
+
+
+def clip_table(
+    table: Table, names: Sequence[str], dictionary: Dictionary
+) -> tuple[Table, list[str]]:
+    """The table with the bounded columns among `names` clipped, and what to tell its steward.
+
+    Those columns become plain numbers. Read them with `without_codes(dictionary)`.
+    """
+    bounded = [name for name in names if _is_clipped(name, dictionary)]
+    numbers = cells.numbers(table, bounded, dictionary)
+    frame, remarks = table.frame.copy(deep=False), []
+    for name, position, values in zip(bounded, table.positions(bounded), numbers.T, strict=True):
+        low, high = _column_range(name, dictionary)
+        if outside := int(((values < low) | (values > high)).sum()):
+            remarks.append(
+                f"column {name!r} is outside its bounds [{low:g}, {high:g}] in {outside:,} of "
+                f"{len(values):,} rows, and is clipped there. Nobody else is told."
+            )
+        frame.isetitem(position, values.clip(low, high))
+    return replace(table, frame=frame), remarks
+
+
+def without_codes(dictionary: Dictionary) -> Dictionary:
+    """For a clipped table, in which a value at its bound may equal a code for missing."""
+    return {
+        name: column.model_copy(update={"missing": None})
+        if _is_clipped(name, dictionary)
+        else column
+        for name, column in dictionary.items()
+    }
+
+
+def _is_clipped(name: str, dictionary: Dictionary) -> bool:
+    column = dictionary.get(name, UNDECLARED)
+    return bool(column.bounds) and not column.values
+
+
+def _piece_range(variable: Variable, piece: int, layout: Layout) -> Range:
+    if variable.levels:
+        return _TRUTH
+    ends = np.array(value_range(variable.node, layout.dictionary))
+    # Every piece of a spline rises.
+    return _span(spline_piece(ends, variable.knots, piece).tolist())
+
+
+def _column_range(name: str, dictionary: Dictionary) -> Range:
+    column = dictionary.get(name, UNDECLARED)
+    listed = column.categories or column.bounds
+    if not listed:
+        raise PlanError(
+            f"epsilon needs bounds for column {name!r}. Under [columns], add {name} = "
+            "{ bounds = [lowest, highest] }, from what is known without looking at the rows."
+        )
+    return _span(float(level_key(value)) for value in listed)
+
+
+def _range(node: Node, dictionary: Dictionary) -> Range:
+    if node.kind == "number":
+        return float(node.value), float(node.value)
+    if node.kind == "column":
+        return _column_range(node.value, dictionary)
+    if node.value == "!" or set(node.operators) & {*COMPARISONS, "&", "|"}:
+        return _TRUTH
+    low, high = found = _range(node.children[0], dictionary)
+    if node.kind == "chain":
+        for operator, operand in zip(node.operators, node.children[1:], strict=True):
+            found = _combine(found, operator, _range(operand, dictionary))
+        return found
+    if node.value in _RISING:
+        return _RISING[node.value](low), _RISING[node.value](high)
+    if node.value == "abs":
+        return max(0.0, low, -high), max(-low, high)
+    return (-high, -low) if node.value == "-" else found
+
+
+def _combine(left: Range, operator: str, right: Range) -> Range:
+    if operator == "+":
+        return left[0] + right[0], left[1] + right[1]
+    if operator == "-":
+        return left[0] - right[1], left[1] - right[0]
+    if operator == "*":
+        return _product(left, right)
+    if operator == "/":
+        if right[0] <= 0 <= right[1]:
+            raise ZeroDivisionError
+        return _product(left, (1 / right[1], 1 / right[0]))
+    if left[0] < 0 and right[0] != right[1]:
+        raise ValueError("a negative number has whole powers only")
+    bases = [*left, 0.0] if left[0] < 0 < left[1] else left
+    return _span(math.pow(base, exponent) for base in bases for exponent in right)
+
+
+def _product(left: Range, right: Range) -> Range:
+    return _span(a * b for a in left for b in right)
+
+
+def _span(values: Iterable[float]) -> Range:
+    listed = list(values)
+    return min(listed), max(listed)
+
+
+def _summable(found: Range, name: str) -> Range:
+    if not (found[0] > -LIMIT and found[1] < LIMIT):
+        raise PlanError(f"The bounds let {name} pass 9e15. Narrow them, or use a larger unit.")
+    return found
