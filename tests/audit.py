@@ -1,0 +1,180 @@
+"""Audits any private model from outside, by what its site half answers.
+
+It adds extreme people to one site, one at a time, and measures how far each noiseless answer
+moves, in standard deviations of the noise that the honest sites add. It then repeats the worst
+pair of neighbours with real noise. It trusts no bound that the model declares.
+"""
+
+import copy
+import math
+from collections import defaultdict
+from unittest import mock
+
+import msgspec
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from veilfit import codec
+from veilfit.models import build_models
+from veilfit.models.base import Desk, OutsidePlan
+from veilfit.models.private.clear import run_in_clear
+from veilfit.plan.columns import UNDECLARED
+from veilfit.privacy import noise
+from veilfit.privacy.accounting import epsilon_for
+from veilfit.rehearsal import single_analysis_plan
+from veilfit.tables.sites import site_tables
+from veilfit.tables.table import Table
+
+FALSE_ALARM = 1e-7
+
+
+class Leak(AssertionError):
+    """The analysis gives away more than its epsilon allows."""
+
+
+def audit(frames, model, people=500, runs=20, **keys):
+    """Raises Leak, or returns the share of rho that the worst person was seen to use.
+
+    `frames` are DataFrames by site, of which the first is probed, so keep it small. `keys` are
+    the plan's, as for `study.logistic(...)`.
+    """
+    plan = site_tables(frames, None).complete(single_analysis_plan(model, keys))
+    return audit_model(build_models(plan)[0], plan, frames, people, runs)
+
+
+def audit_model(model, plan, frames, people=500, runs=20):
+    frame = next(iter(frames.values()))
+    sites = [model.prepare(Table(name, rows)) for name, rows in frames.items()]
+    _, queries = run_in_clear(model, sites)
+    _check_budget(model, queries)
+    rng = np.random.default_rng(0)
+    leads = [_Probe(model, asked, sites) for asked in (queries, *_hostile(model, queries, rng))]
+    worst, used = None, 0
+    for number in range(people):
+        added = pd.concat([frame, _extreme_person(model, plan, frame, rng)], ignore_index=True)
+        neighbour = model.prepare(Table("neighbour", added))
+        if (rho := leads[0].spent_on(neighbour)) > used:
+            worst, used = neighbour, rho
+        if len(leads) > 1 and number % 2:
+            leads[1 + number // 2 % (len(leads) - 1)].spent_on(neighbour)
+    assert worst is not None, "no person moved any answer, so nothing was audited"
+    leads[0].check_real_noise(worst, runs)
+    return used / model.spend.rho
+
+
+def _check_budget(model, queries):
+    spend, costs = model.spend, defaultdict(list)
+    if model.gated or epsilon_for(spend.rho, spend.delta) > spend.epsilon:
+        raise Leak("the analysis opens the gate's counts, or its rho is more than its epsilon")
+    for query in queries:
+        costs[type(query)].append(model.cost(query))
+    assert {kind: len(found) for kind, found in costs.items()} == {
+        kind: rounds for kind, rounds in model.allowance.items() if rounds
+    }, "the lead must use just the rounds that the sites allow"
+    if (total := sum(sum(found) for found in costs.values())) > spend.rho:
+        raise Leak(f"the rounds together cost {total / spend.rho:.3g} times the budget")
+
+
+class _Probe:
+    """One list of queries, put to the first site and to its neighbours."""
+
+    def __init__(self, model, queries, sites):
+        self.model, self.queries, self.sites = model, queries, sites
+        self.honest = len(sites) - model.spend.colluding
+        self.exact = self.noiseless(sites[0])
+        # A draw of exactly one standard deviation shows the size of the noise in each slot.
+        with mock.patch.object(noise, "discrete_gaussian", lambda sd, n: np.full(n, sd)):
+            shares = [a - b for a, b in zip(self.answers(sites[0]), self.exact, strict=True)]
+        self.sd = [np.abs(share) * math.sqrt(self.honest) for share in shares]
+
+    def answers(self, rows, site=1):
+        desk, asked, found = Desk({}, site, len(self.sites), b""), {}, []
+        for query in self.queries:
+            length = self.model.admit(query, asked)
+            with np.errstate(all="ignore"):
+                slots = self.model.answer(rows, query, desk)
+            assert len(slots) == length
+            found.append(np.ascontiguousarray(slots).view("<i8")[:, 0])
+        return found
+
+    def noiseless(self, rows, site=1):
+        with mock.patch.object(noise, "discrete_gaussian", lambda _, n: np.zeros(n, np.int64)):
+            return self.answers(rows, site)
+
+    def shifts(self, neighbour):
+        """For each query, how far each slot moves, in standard deviations."""
+        for moved, exact, sd in zip(self.noiseless(neighbour), self.exact, self.sd, strict=True):
+            if (moved != exact)[sd == 0].any():
+                raise Leak("a person changes a number that gets no noise")
+            yield (moved - exact) / np.where(sd > 0, sd, 1)
+
+    def spent_on(self, neighbour):
+        total = 0
+        for query, shift in zip(self.queries, self.shifts(neighbour), strict=True):
+            rho, cost = shift @ shift / 2, self.model.cost(query)
+            if rho > cost:
+                raise Leak(
+                    f"one person moves {type(query).__name__} {math.sqrt(rho / cost):.3g} times "
+                    "as far as its noise covers"
+                )
+            total += rho
+        return total
+
+    def check_real_noise(self, neighbour, runs):
+        """Estimates mu from the best test between the neighbours, on the honest sites' total."""
+        shift, sd = np.concatenate(list(self.shifts(neighbour))), np.concatenate(self.sd)
+        others = list(enumerate(self.sites[1 : self.honest], 2))
+        residuals = []
+        for first in (self.sites[0], neighbour):
+            honest = [(1, first), *others]
+            exact = sum(np.concatenate(self.noiseless(rows, site)) for site, rows in honest)
+            for _ in range(runs // 2):
+                noisy = sum(np.concatenate(self.answers(rows, site)) for site, rows in honest)
+                residuals.append((noisy - exact)[sd > 0] / sd[sd > 0])
+        residuals, signal = np.array(residuals), np.linalg.norm(shift)
+        # Along the shift, noise that repeats would show; over all slots, noise that is too small.
+        for sample in (residuals @ shift[sd > 0] / signal, residuals.ravel()):
+            most_variance = sample @ sample / stats.chi2.ppf(FALSE_ALARM, len(sample))
+            least_mu = signal / math.sqrt(most_variance)
+            if most_variance < 1 or least_mu > math.sqrt(2 * self.model.spend.rho):
+                raise Leak(f"the real noise is too small: mu is at least {least_mu:.3g}")
+
+
+def _hostile(model, queries, rng):
+    """The queries with their numbers scrambled and blown up, where a site admits that."""
+    for size in (1, 30, 1e6, 1e300):
+        scrambled, asked = [_scramble(query, size, rng) for query in queries], {}
+        try:
+            for query in scrambled:
+                model.admit(model.read_query(codec.encode(query)), asked)
+        except OutsidePlan:
+            continue
+        if codec.encode(scrambled) != codec.encode(queries):
+            yield scrambled
+
+
+def _scramble(value, size, rng):
+    if isinstance(value, msgspec.Struct):
+        parts = msgspec.structs.asdict(value).items()
+        return type(value)(**{name: _scramble(part, size, rng) for name, part in parts})
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return size * rng.normal(size=len(value))
+    return size * rng.random() if isinstance(value, float) else copy.copy(value)
+
+
+def _extreme_person(model, plan, frame, rng):
+    """Rows of the site, with each declared column at a level, at a bound or far outside it."""
+    cluster = getattr(plan.analysis[0], "cluster", None)
+    person = frame.sample(rng.choice([1, 3, 40]) if cluster else 1, replace=True, random_state=rng)
+    for name in model.columns:
+        column = plan.columns.get(name, UNDECLARED)
+        if name == cluster:
+            person[name] = frame[name].max() + (1 if frame[name].dtype.kind in "iuf" else "+")
+        elif column.categories:
+            person[name] = column.categories[rng.integers(len(column.categories))]
+        elif column.bounds:
+            low, high = column.bounds
+            far = 1e6 * (high - low)
+            person[name] = rng.choice([low, high, low - far, high + far, rng.uniform(low, high)])
+    return person

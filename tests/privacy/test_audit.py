@@ -1,0 +1,135 @@
+"""The audit passes an honest model, and catches each fault planted in it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from audit import Leak, audit_model
+
+from veilfit.models.base import Query
+from veilfit.models.private.base import PrivateFormulaModel, Stage, ask, people_of
+from veilfit.privacy import mechanism, noise
+from veilfit.rehearsal import single_analysis_plan
+
+ROUNDS, BOUND = 4, 1.0
+
+
+class Add(Query):
+    opens = "the sum of the rows"
+
+
+class Honest(PrivateFormulaModel):
+    """Opens the sum of the rows, four times over."""
+
+    @property
+    def stages(self):
+        return {Add: Stage(ROUNDS, 1)}
+
+    def prepare(self, table):
+        return self.build_design(table)
+
+    def design(self, rows):
+        return rows
+
+    def admit(self, query, asked):
+        return 3
+
+    def answer(self, rows, query, desk):
+        blocks = people_of(rows).blocks(rows.x.__getitem__, 3)
+        return self.release(query, BOUND, desk.roster).answer(blocks, 3)
+
+    def lead(self, counts, roster):
+        for _ in range(ROUNDS):
+            yield from ask(Add(), self.release(Add(), BOUND, roster))
+        return {}
+
+
+class ClipsOtherwise(Honest):
+    def answer(self, rows, query, desk):
+        release = self.release(query, BOUND, desk.roster)
+        units = self.clipped_sum(rows.x) * release._units_per_one
+        return release._noisy(units.astype(np.int64))
+
+
+class ClipsTheMean(ClipsOtherwise):
+    def clipped_sum(self, x):
+        mean = x.mean(axis=0)
+        return len(x) * mean * min(1, BOUND / np.linalg.norm(mean))
+
+
+class ClipsByCoordinate(ClipsOtherwise):
+    def clipped_sum(self, x):
+        return x.clip(-BOUND, BOUND).sum(axis=0)
+
+
+class ClipsNothing(ClipsOtherwise):
+    def clipped_sum(self, x):
+        return x.sum(axis=0)
+
+
+class ClipsLoosely(ClipsOtherwise):
+    def clipped_sum(self, x):
+        return np.minimum(1, 1.2 * BOUND / np.linalg.norm(x, axis=1)) @ x
+
+
+class SharesTooSmall(Honest):
+    def release(self, query, bound, roster):
+        return replace(super().release(query, bound, roster), colluding=0)
+
+
+class NoComposition(Honest):
+    def cost(self, query):
+        return self.spend.rho
+
+
+class NoCompositionInTheNoise(Honest):
+    def release(self, query, bound, roster):
+        return super().release(query, bound, roster, part=ROUNDS)
+
+
+def audited(kind, runs=20, **keys):
+    rng = np.random.default_rng(1)
+    frames = {
+        site: pd.DataFrame(rng.normal(0, 0.3, (20, 4)), columns=list("yabc")).assign(id=range(20))
+        for site in "nsw"
+    }
+    columns = {name: {"bounds": [-5, 5]} for name in "abc"}
+    keys |= {"formula": "y ~ a + b + c", "epsilon": 1, "columns": columns}
+    plan = single_analysis_plan("linear", keys)
+    return audit_model(kind(plan.analysis[0], plan), plan, frames, people=12, runs=runs)
+
+
+@pytest.mark.parametrize("keys", [{}, {"cluster": "id"}, {"colluding": 0}, {"colluding": 2}])
+def test_an_honest_model_passes_and_uses_its_whole_budget(keys):
+    assert 0.999 < audited(Honest, **keys) <= 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ClipsTheMean,
+        ClipsByCoordinate,
+        ClipsNothing,
+        ClipsLoosely,
+        SharesTooSmall,
+        NoComposition,
+        NoCompositionInTheNoise,
+    ],
+)
+def test_a_planted_fault_is_caught(fault):
+    with pytest.raises(Leak):
+        audited(fault)
+
+
+def test_clipping_rows_in_place_of_people_is_caught(monkeypatch):
+    monkeypatch.setattr(mechanism.People, "blocks", lambda _, terms, __: [terms(slice(None))])
+    with pytest.raises(Leak, match="one person moves"):
+        audited(Honest, cluster="id")
+
+
+def test_a_sampler_that_draws_too_little_is_caught(monkeypatch):
+    draw = noise.discrete_gaussian
+    monkeypatch.setattr(noise, "discrete_gaussian", lambda sd, count: draw(sd // 2, count))
+    with pytest.raises(Leak, match="real noise"):
+        audited(Honest, runs=40)
