@@ -71,7 +71,7 @@ def test_a_withheld_share_opens_nothing(scheme):
 
 
 def test_decoding_gives_back_what_lies_on_the_grid():
-    values = np.array([*EDGES, *reals(np.random.default_rng(1), 2000)])
+    values = np.array([*EDGES, *reals(np.random.default_rng(1), 20_000)])
     assert fixed.decode(fixed.encode(values)).tolist() == [on_grid(v) / 2**64 for v in values]
 
 

@@ -8,7 +8,7 @@ so parties that were shown different rosters share no key.
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey, MLKEM768PublicKey
@@ -118,6 +118,10 @@ def forwarded(
     key: bytes | None = None,
 ) -> list[M]:
     """Messages that came through the lead: one from each sender, in order. Raises ValueError."""
+    asked = signed, kind, senders, round, recipient, key
+    # A rehearsal's sites share one Study and get the same broadcast, so one checks it for all.
+    if study.last_forwarded[0] == asked:
+        return cast(list[M], study.last_forwarded[1])
     messages = []
     for sender, data in zip(senders, signed, strict=True):
         try:
@@ -127,6 +131,8 @@ def forwarded(
         if found.header != Header(kind.__name__, study.fingerprint, round, sender, recipient):
             raise ValueError(f"expected a {kind.__name__} from {study.name(sender)}")
         messages.append(found.open(kind, key))
+    if study.shared:
+        study.last_forwarded = (list(signed), *asked[1:]), messages
     return messages
 
 

@@ -41,6 +41,10 @@ class _Document(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Study:
+    # Whether all parties use this one object, as in a rehearsal.
+    shared = False
+    last_forwarded: tuple[object, object] = None, None
+
     def __init__(self, document: Mapping[str, Any], build: Build = build_models) -> None:
         if document.get("format") != FORMAT:
             raise PlanError(

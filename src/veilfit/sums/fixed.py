@@ -21,6 +21,8 @@ SLOT_BYTES = 16
 # A wide integer is cut into digits of 112 bits, which leaves each slot room for 1,024 addends.
 DIGIT_BYTES = 14
 _ONE = 2.0**64
+# Long vectors are converted in pieces that stay in the cache.
+_PIECE = 1 << 14
 
 
 class OutOfRange(ArithmeticError):
@@ -30,6 +32,8 @@ class OutOfRange(ArithmeticError):
 def encode(values: ArrayLike) -> Slots:
     """Real numbers as slots."""
     reals = np.asarray(values, dtype=np.float64).ravel()
+    if len(reals) > _PIECE:
+        return np.concatenate([encode(reals[piece]) for piece in _pieces(len(reals))])
     size = np.abs(reals)
     if not (size < LIMIT).all():
         raise OutOfRange("a value is not finite, or its size is 2^53 (9e15) or more")
@@ -41,6 +45,8 @@ def encode(values: ArrayLike) -> Slots:
 
 
 def decode(slots: Slots) -> Floats:
+    if len(slots) > _PIECE:
+        return np.concatenate([decode(slots[piece]) for piece in _pieces(len(slots))])
     halves = np.ascontiguousarray(slots).view("<u8")
     negative = slots[:, 3] >= 2**31
     size = _negate(halves, negative)
@@ -86,13 +92,11 @@ def decode_wide(slots: Slots, digits: int) -> list[int]:
     ]
 
 
-def add(first: Slots, plus: Iterable[Slots], minus: Iterable[Slots] = ()) -> Slots:
-    """first + sum(plus) - sum(minus), holding one addend at a time."""
+def add(first: Slots, plus: Iterable[Slots]) -> Slots:
+    """first + sum(plus), holding one addend at a time."""
     words = first.astype(np.int64)
     for slots in plus:
         words += slots
-    for slots in minus:
-        words -= slots
     return carry(words)
 
 
@@ -114,6 +118,10 @@ def carry(words: Ints) -> Slots:
     for word in range(3):
         words[:, word + 1] += words[:, word] >> 32
     return words.astype("<u4")
+
+
+def _pieces(length: int) -> list[slice]:
+    return [slice(start, start + _PIECE) for start in range(0, length, _PIECE)]
 
 
 def _negate(halves: NDArray[np.uint64], where: NDArray[np.bool_]) -> NDArray[np.uint64]:

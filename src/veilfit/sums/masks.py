@@ -10,19 +10,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 
 from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
 
 # Each key expands one stream, so the counter can always start at zero.
 _COUNTER = modes.CTR(bytes(16))
+_PIECES, _LEAST_PIECE = 1 << 13, 256
 _CHECK_SLOT = np.zeros((1, 4), "<u4")
 
 
 def expand(key: bytes, size: int) -> bytes:
     """`size` pseudorandom bytes from a 256-bit key."""
-    return Cipher(algorithms.AES256(key), _COUNTER).encryptor().update(bytes(size))
+    return _stream(key).update(bytes(size))
+
+
+def _stream(key: bytes) -> CipherContext:
+    return Cipher(algorithms.AES256(key), _COUNTER).encryptor()
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,11 +41,18 @@ class Masker:
         """The values and a check slot, masked. A context must never be used twice."""
         checked = np.concatenate([values, _CHECK_SLOT])
         label = context + len(checked).to_bytes(8, "big")
-
-        def stream(pair_key: bytes) -> Slots:
-            return fixed.from_bytes(expand(hmac.digest(pair_key, label, "sha256"), checked.nbytes))
-
-        return fixed.add(checked, map(stream, self.after), map(stream, self.before))
+        streams = [
+            _stream(hmac.digest(key, label, "sha256")) for key in (*self.before, *self.after)
+        ]
+        # A piece of every stream at a time, few enough slots in all to stay in the cache.
+        step = max(_LEAST_PIECE, _PIECES // len(streams))
+        for start in range(0, len(checked), step):
+            piece = checked[start : start + step]
+            zeros = bytes(piece.nbytes)
+            drawn = fixed.from_bytes(b"".join([stream.update(zeros) for stream in streams]))
+            minus, plus = np.split(drawn.reshape(len(streams), -1, 4), [len(self.before)])
+            piece[:] = fixed.carry(plus.sum(0, np.int64) - minus.sum(0, np.int64) + piece)
+        return checked
 
 
 def failure(count: int) -> Slots:

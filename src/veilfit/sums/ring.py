@@ -7,6 +7,8 @@ The only product needed is by a ternary polynomial. Limb by limb it stays under 
 float64 FFT computes it to well within 1/2 (the tests measure the margin), so it rounds exactly.
 """
 
+import threading
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,16 @@ _TWIST = np.exp(1j * np.pi * np.arange(_HALF) / DEGREE)
 _UNTWIST = _TWIST.conj() / _HALF
 
 
+class _Scratch(threading.local):
+    """Fresh memory of this size costs as much in page faults as the transform itself."""
+
+    def __init__(self) -> None:
+        self.folded = np.empty((len(LIMB_BITS), _HALF), np.complex128)
+
+
+_scratch = _Scratch()
+
+
 def spectrum(coefficients: Ints) -> Spectrum:
     """The transform of a reduced polynomial's limbs, or of a ternary polynomial."""
     folded = np.empty((*coefficients.shape[:-1], _HALF), np.complex128)
@@ -36,7 +48,7 @@ def spectrum(coefficients: Ints) -> Spectrum:
 
 def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
     """The first `count` coefficients of a product."""
-    folded = limbs * ternary
+    folded = np.multiply(limbs, ternary, out=_scratch.folded)
     np.fft.ifft(folded, norm="forward", out=folded)
     low = min(count, _HALF)
     folded = folded[:, :low]

@@ -46,13 +46,8 @@ class Threshold(Scheme):
         for start in range(0, len(masked), DEGREE):
             block = masked[start : start + DEGREE]
             u = ring.spectrum(ternary())
-            first = ring.multiply(_public(joint_key), u, len(block))
-            first[0] += error(len(block))
-            first[_PLAINTEXT] += block.T
-            second = ring.multiply(_common(self.seed), u)
-            second[0] += error(DEGREE)
-            firsts.append(ring.to_bytes(first))
-            seconds.append(ring.to_bytes(second))
+            firsts.append(_blinded(_public(joint_key), u, len(block), block.T))
+            seconds.append(_blinded(_common(self.seed), u, DEGREE))
         return b"".join(firsts + seconds)
 
     def add(self, sealed: Sequence[bytes], count: int) -> tuple[bytes, bytes]:
@@ -80,6 +75,15 @@ class Threshold(Scheme):
             noisy[2] += 1 << 31
             blocks.append(ring.reduce(noisy)[_PLAINTEXT].T)
         return np.ascontiguousarray(np.concatenate(blocks))
+
+
+def _blinded(key: ring.Spectrum, u: ring.Spectrum, count: int, plain: Slots | None = None) -> bytes:
+    """key * u + e + 2^80 * plain."""
+    limbs = ring.multiply(key, u, count)
+    limbs[0] += error(count)
+    if plain is not None:
+        limbs[_PLAINTEXT] += plain
+    return ring.to_bytes(limbs)
 
 
 def ternary() -> Ints:
