@@ -1,0 +1,70 @@
+"""The studies that a site's steward has approved, and how each stands."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from veilfit.store.home import Home
+
+# Only the first can change.
+Status = Literal["approved", "finished", "revoked", "ended"]
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """Where the data and the mailbox are. `data` never holds a password."""
+
+    data: str
+    mapping: str | None
+    mailbox: str
+    ca: str | None
+    dataset: str
+    # The SHA-256 of the data file, by which a copy of it is known.
+    content: str | None
+
+
+class Section(msgspec.Struct, frozen=True):
+    """A part of the approval page. A line that starts with "- " belongs to the one before."""
+
+    heading: str
+    lines: list[str]
+
+
+@dataclass(frozen=True)
+class Approval:
+    study: str
+    status: Status
+    terms: Terms
+    # Of the columns that the study uses.
+    digest: bytes
+
+
+def every(home: Home) -> list[Approval]:
+    """Oldest first."""
+    return [_read(*row) for row in home.sql("SELECT * FROM approvals ORDER BY rowid")]
+
+
+def find(home: Home, study: str) -> Approval | None:
+    rows = home.sql("SELECT * FROM approvals WHERE study = ?", study)
+    return _read(*rows[0]) if rows else None
+
+
+def put(home: Home, approval: Approval) -> None:
+    terms = msgspec.json.encode(approval.terms).decode()
+    row = approval.study, approval.status, terms, approval.digest
+    home.sql("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?)", *row)
+
+
+def put_papers(home: Home, study: str, file: str, page: list[Section]) -> None:
+    shown = msgspec.json.encode(page).decode()
+    home.sql("INSERT OR REPLACE INTO papers VALUES (?, ?, ?)", study, file, shown)
+
+
+def papers(home: Home, study: str) -> tuple[str, list[Section]]:
+    """The study file, and the page that the steward saw."""
+    [(file, page)] = home.sql("SELECT file, page FROM papers WHERE study = ?", study)
+    return file, msgspec.json.decode(page, type=list[Section])
+
+
+def _read(study: str, status: Status, terms: str, digest: bytes) -> Approval:
+    return Approval(study, status, msgspec.json.decode(terms, type=Terms), digest)
