@@ -6,6 +6,7 @@ from typing import Any
 import veilfit
 from veilfit.errors import AnalysisRefused
 from veilfit.models.base import Entry, Lead, Query
+from veilfit.privacy import combined, overlap
 from veilfit.protocol import segments
 from veilfit.protocol.gate import OPENS, Gate
 from veilfit.protocol.segments import Total
@@ -19,6 +20,7 @@ class Agenda:
 
     def __init__(self, gate: Gate) -> None:
         self.study = gate.study
+        self._close_to = gate.close_to
         self.rounds = len(gate.totals)
         self.queries: dict[int, Query] = {}
         self.entries: dict[int, Entry] = {i: {"refused": str(r)} for i, r in gate.refused.items()}
@@ -39,6 +41,8 @@ class Agenda:
 
     def result(self) -> dict[str, Any]:
         study = self.study
+        spends = [model.spend for model in study.models if model.spend]
+        privacy = {"privacy": combined.combined(spends, len(study.sites))} if spends else {}
         return {
             "format": RESULT_FORMAT,
             "veilfit": veilfit.__version__,
@@ -49,13 +53,21 @@ class Agenda:
             "sites": len(study.sites),
             "site_names": study.site_names,
             "rounds": self.rounds,
-            "analyses": {
-                model.name: {"model": model.kind, "warnings": []}
-                | self.entries[index]
-                | {"opened": list(self._opened[index].values())}
-                for index, model in enumerate(study.models)
-            },
+            **privacy,
+            "analyses": {model.name: self._entry(i) for i, model in enumerate(study.models)},
         }
+
+    def _entry(self, index: int) -> Entry:
+        models, entry = self.study.models, self.entries[index]
+        warnings = list(entry.get("warnings", ()))
+        close = [i for i in self._close_to.get(index, ()) if "refused" not in self.entries[i]]
+        if close and "refused" not in entry:
+            others = [models[other].name for other in close]
+            warnings.append(overlap.warning(others, self.study.plan.rules.min_cell))
+        if models[index].spend and not all(model.spend for model in models):
+            warnings.append(combined.MIXED)
+        opened = list(self._opened[index].values())
+        return {"model": models[index].kind, **entry, "warnings": warnings, "opened": opened}
 
     def _resume(self, index: int, total: Total) -> None:
         try:

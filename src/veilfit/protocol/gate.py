@@ -4,9 +4,12 @@ The first counts the sites with a usable row. Only if there are enough does the 
 """
 
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from veilfit.errors import AnalysisRefused
+from veilfit.privacy import overlap
 from veilfit.privacy.rules import Counts, require_sites
 from veilfit.protocol import segments
 from veilfit.protocol.messages import Tally
@@ -30,6 +33,8 @@ class Gate:
     totals: list[dict[int, bytes]] = field(default_factory=list)
     passed: dict[int, Counts | None] = field(default_factory=dict)
     refused: dict[int, AnalysisRefused] = field(default_factory=dict)
+    # For an analysis, the earlier ones whose usable rows are nearly its own.
+    close_to: dict[int, list[int]] = field(default_factory=dict)
 
     @classmethod
     def replay(cls, study: Study, totals: Sequence[dict[int, bytes]] = ()) -> "Gate":
@@ -40,11 +45,16 @@ class Gate:
             gate = gate._judge(opened)
         return gate
 
-    def counts(self, analysis: int, rows: Sized) -> Slots:
-        """A site's vector for the next round."""
-        if self.totals:
-            return self.study.models[analysis].gate_counts(rows)
-        return fixed.encode_integers([len(rows) > 0])
+    def counts(self, rows: Sequence[Sized]) -> list[Slots]:
+        """A site's vector for each waiting analysis."""
+        waiting = [(self.study.models[index], rows[index]) for index in self.waiting]
+        if not self.totals:
+            return [fixed.encode_integers([len(held) > 0]) for _, held in waiting]
+        differences = overlap.site_differences([model.usable(held) for model, held in waiting])
+        return [
+            np.concatenate([from_earlier, model.gate_counts(held)])
+            for from_earlier, (model, held) in zip(differences, waiting, strict=True)
+        ]
 
     def advance(self, tallies: Sequence[Tally]) -> "Gate":
         """Raises ValueError unless the tallies add up."""
@@ -58,15 +68,19 @@ class Gate:
     def _judge(self, opened: dict[int, bytes]) -> "Gate":
         totals = [*self.totals, opened]
         waiting, passed, refused = [], dict(self.passed), dict(self.refused)
-        for analysis, total in opened.items():
+        close_to = {}
+        for position, (analysis, total) in enumerate(sorted(opened.items())):
             sites = fixed.decode_counts(fixed.from_bytes(totals[0][analysis])).item()
             try:
                 if self.totals:
                     model = self.study.models[analysis]
-                    passed[analysis] = model.pass_gate(sites, fixed.from_bytes(total))
+                    differences, counts = np.split(fixed.from_bytes(total), [position])
+                    passed[analysis] = model.pass_gate(sites, counts)
+                    close = overlap.too_close(differences, self.study.plan.rules.min_cell)
+                    close_to[analysis] = [self.waiting[earlier] for earlier in close]
                 else:
                     require_sites(sites, self.study.plan.rules)
                     waiting.append(analysis)
             except AnalysisRefused as refusal:
                 refused[analysis] = refusal
-        return replace(self, waiting=waiting, totals=totals, passed=passed, refused=refused)
+        return Gate(self.study, waiting, totals, passed, refused, close_to)

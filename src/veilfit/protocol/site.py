@@ -172,8 +172,8 @@ class Site:
 
     def _tally(self, state: SiteState, gate: Gate) -> tuple[SiteState, Reply]:
         masked = [
-            _mask(state, gate.counts(index, self.rows[index]), _chain(b"gate", state.round, index))
-            for index in gate.waiting
+            _mask(state, counts, _chain(b"gate", state.round, index))
+            for index, counts in zip(gate.waiting, gate.counts(self.rows), strict=True)
         ]
         tally = Tally(list(map(len, masked)), np.concatenate(masked).tobytes())
         return state, Reply(self.pen.write(tally, state.round, EVERYONE, state.keys.group))
