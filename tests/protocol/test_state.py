@@ -1,6 +1,7 @@
 """Parties can be rebuilt from their stored state at any moment, and garbage changes nothing."""
 
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from veilfit.protocol.coordinator import Coordinator
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.identity import Identity, public_key
 from veilfit.protocol.site import Site
+from veilfit.solvers import linear
 
 
 def reloaded(state):
@@ -80,3 +82,14 @@ def test_analyses_on_nearly_the_same_rows_get_a_warning(gaps, warned):
     with warnings.catch_warnings(record=True):
         found = veilfit.rehearse(frames).run({"scheme": "masks", "analysis": plan}).warnings
     assert ["those of 'x'" in text for text in found] == [True] * warned
+
+
+@pytest.mark.parametrize(("error", "resumes"), [(1e-14, True), (1e-4, False)])
+def test_a_lead_resumes_through_rounding_but_not_through_other_queries(error, resumes, monkeypatch):
+    stage = staged(scheme="masks")
+    while stage.coordinator.state.round < 6:
+        stage.trip()
+    solve, lead = linear.solve, stage.coordinator
+    monkeypatch.setattr(linear, "solve", lambda *system: solve(*system) * (1 + error))
+    with nullcontext() if resumes else pytest.raises(veilfit.VeilfitError, match="cannot resume"):
+        Coordinator(stage.study, lead.pen.identity, lead.state)

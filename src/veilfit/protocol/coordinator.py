@@ -1,6 +1,7 @@
 """The coordinator: it sends each step to every site, and goes on only when all have replied."""
 
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,6 +29,7 @@ from veilfit.protocol.messages import (
     Tally,
 )
 from veilfit.protocol.segments import Total
+from veilfit.protocol.sketch import Sketch, sketch
 from veilfit.protocol.study import EVERYONE, LEAD, Study
 
 M = TypeVar("M", bound=Message)
@@ -46,6 +48,8 @@ class CoordinatorState(msgspec.Struct, frozen=True):
     outbox: list[bytes] = []
     keys: LeadKeys = LeadKeys(b"", [])
     gate: list[dict[int, bytes]] = []
+    # One for each round after the gate. The last sketch may still await its totals.
+    sketches: list[Sketch] = []
     totals: list[dict[int, Total]] = []
     # The round's sum, while the decryption shares are awaited.
     sealed_total: bytes = b""
@@ -54,6 +58,9 @@ class CoordinatorState(msgspec.Struct, frozen=True):
 
 
 class Coordinator:
+    # A rehearsal never resumes, so it need not hold every total in memory.
+    resumable = True
+
     def __init__(
         self, study: Study, identity: Identity, state: CoordinatorState | None = None
     ) -> None:
@@ -64,8 +71,7 @@ class Coordinator:
         self.state = state or CoordinatorState()
         self.gate = Gate.replay(study, self.state.gate)
         self.agenda = Agenda(self.gate)
-        for totals in self.state.totals:
-            self.agenda.advance(totals)
+        self._replay()
         self._replies: dict[int, tuple[bytes, Envelope]] = {}
         self._steps: dict[str, Callable[[], None]] = {
             Hello.__name__: self._invite,
@@ -107,6 +113,19 @@ class Coordinator:
             ) from error
         self._replies = {}
         return self.state.outbox
+
+    def _replay(self) -> None:
+        if self.state.result_json is not None:
+            return
+        for asked, totals in zip_longest(self.state.sketches, self.state.totals):
+            if not asked.matches(sketch(self.agenda.queries)):
+                raise ProtocolError(
+                    "The study cannot resume here: this installation would have asked the sites "
+                    "other queries than they answered. Resume it on the machine and with the "
+                    "veilfit that started it, or create a new study."
+                )
+            if totals is not None:
+                self.agenda.advance(totals)
 
     def _signed(self) -> list[bytes]:
         return [self._replies[site][0] for site in self.study.sites]
@@ -159,7 +178,8 @@ class Coordinator:
         opened = segments.split(self.study.scheme.open(state.sealed_total, shares), state.lengths)
         totals = dict(zip(sorted(self.agenda.queries), opened, strict=True))
         self.agenda.advance(totals)
-        self.state = replace(state, totals=[*state.totals, totals], sealed_total=b"", lengths=[])
+        kept = [*state.totals, totals] if self.resumable else []
+        self.state = replace(state, totals=kept, sealed_total=b"", lengths=[])
         self._ask({EVERYONE: Ask()})
 
     def _ask(self, asks: dict[int, Ask]) -> None:
@@ -170,6 +190,9 @@ class Coordinator:
             queries = {index: codec.encode(query) for index, query in self.agenda.queries.items()}
             asks = {recipient: replace(ask, queries=queries) for recipient, ask in asks.items()}
             self._send(dict(asks), round, Contribution.__name__)
+            if self.resumable:
+                sketches = [*self.state.sketches, sketch(self.agenda.queries)]
+                self.state = replace(self.state, sketches=sketches)
         else:
             result = msgspec.json.encode(self.agenda.result(), enc_hook=_plain)
             self._send({EVERYONE: Outcome(result)}, round, awaiting="")
