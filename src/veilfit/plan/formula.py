@@ -35,7 +35,8 @@ class Formula:
     @cached_property
     def factor_columns(self) -> list[str]:
         """The columns that the formula itself treats as categories."""
-        inside = [node.children[0] for node in self.variables if node.calls("C", "factor")]
+        nodes = filter(None, [self.response, *self.variables])
+        inside = [node.children[0] for node in nodes if node.calls("C", "factor")]
         return [node.value for node in inside + self.strata if node.kind == "column"]
 
 

@@ -22,6 +22,7 @@ class Layout:
     """`names` and `parts` describe the columns, the intercept aside.
 
     `responses` holds the left side by role: start, time and event for Surv(), else y.
+    A y of kind factor has two levels, and its value is 1 at the second.
     `roles` maps keys such as weights and cluster to their columns.
     """
 
@@ -83,6 +84,10 @@ class Layout:
                 found[column] = position[first.name]
         return found
 
+    def term_name(self, number: int) -> str:
+        """A term of the formula, which may span several columns."""
+        return ":".join(self.variables[position].name for position in self.formula.terms[number])
+
     def _lay_out_columns(self) -> None:
         needs_baseline = not (self.formula.intercept or self.survival)
         for number, term in enumerate(self.formula.terms):
@@ -136,7 +141,7 @@ def _responses(left: syntax.Node | None, dictionary: Dictionary) -> dict[str, Va
     if left is None:
         return {}
     if not left.calls("Surv"):
-        return {"y": variables.quantity(left, dictionary)}
+        return {"y": variables.outcome(left, dictionary)}
     if len(left.children) not in (2, 3):
         raise PlanError(f"Write Surv(time, event) or Surv(start, stop, event), not {left.typed}.")
     roles = ("start", "time", "event")[-len(left.children) :]

@@ -30,6 +30,22 @@ def variable(node: Node, dictionary: Dictionary) -> Variable:
     return quantity(node, dictionary)
 
 
+def outcome(node: Node, dictionary: Dictionary) -> Variable:
+    """A response. As in R, a category with two levels stands for being at the second."""
+    if node.calls("C", "factor"):
+        found = category(only_argument(node), dictionary)
+    elif node.kind == "column" and _holds_text(node.value, dictionary):
+        found = category(node, dictionary)
+    else:
+        return quantity(node, dictionary)
+    if len(found.levels) != 2:
+        raise PlanError(
+            f"The outcome {found.name!r} has the levels {listing(found.levels)}, and needs two. "
+            f'Say which is the event, as in I({found.name} == "{found.levels[-1]}") ~.'
+        )
+    return found
+
+
 def category(node: Node, dictionary: Dictionary) -> Variable:
     """A column or a comparison, taken as categories."""
     if node.kind != "column":
@@ -76,6 +92,11 @@ def level_test(node: Node, dictionary: Dictionary) -> tuple[str, int] | None:
     return column.value, keys.index(level_key(literal.value))
 
 
+def _holds_text(name: str, dictionary: Dictionary) -> bool:
+    levels = dictionary.get(name, UNDECLARED).levels or []
+    return any(isinstance(level_key(level), str) for level in levels)
+
+
 def _is_logical(node: Node, dictionary: Dictionary) -> bool:
     """Also refuses whatever cannot be computed from a row."""
     if level_test(node, dictionary):
@@ -87,13 +108,12 @@ def _is_logical(node: Node, dictionary: Dictionary) -> bool:
         )
     if node.kind == "dot" or (node.kind == "call" and not node.calls("I", *MATHS)):
         raise PlanError(f"{node.typed} cannot stand inside arithmetic or another function.")
-    if node.kind == "column":
-        levels = dictionary.get(node.value, UNDECLARED).levels or []
-        if any(isinstance(level_key(level), str) for level in levels):
-            raise PlanError(
-                f"Column {node.value!r} holds text ({listing(levels, 4)}) where a number is "
-                f'needed. Use a comparison, such as I({node.value} == "{levels[-1]}").'
-            )
+    if node.kind == "column" and _holds_text(node.value, dictionary):
+        levels = dictionary[node.value].categories
+        raise PlanError(
+            f"Column {node.value!r} holds text ({listing(levels, 4)}) where a number is "
+            f'needed. Use a comparison, such as I({node.value} == "{levels[-1]}").'
+        )
     if ":" in node.operators:
         raise PlanError(f"In {node.typed}, write * to multiply.")
     operands = [only_argument(node)] if node.kind == "call" else node.children
