@@ -44,6 +44,9 @@ class Table:
     def column(self, name: str) -> "pd.Series":
         return self.frame.iloc[:, self.positions([name])[0]]
 
+    def with_frame(self, frame: pd.DataFrame) -> "Table":
+        return Table(self.site, frame, self.unit, self.problems)
+
     def digest(self, columns: Sequence[str]) -> bytes:
         """A hash that changes when any cell of these columns does. It must stay at the site."""
         state = hashlib.sha256()
