@@ -1,0 +1,62 @@
+"""How one site's work and traffic grow with the number of sites, in a Cox fit of ten terms.
+
+python benchmarks/sites.py [SITES...]
+"""
+
+import sys
+import time
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from veilfit.protocol.site import Site
+from veilfit.protocol.study import Study
+from veilfit.rehearsal import single_analysis_plan
+from veilfit.stage import Stage
+from veilfit.tables.sites import site_tables
+
+ROWS, TERMS = 100, 10
+
+
+class Watched(Site):
+    """Seconds, bytes in and bytes out, by round."""
+
+    def __init__(self, *arguments) -> None:
+        super().__init__(*arguments)
+        self.costs = defaultdict(lambda: np.zeros(3))
+
+    def receive(self, data: bytes):
+        start = time.process_time()
+        reply = super().receive(data)
+        seconds = time.process_time() - start
+        self.costs[self.state.round] += seconds, len(data), len(reply.data or b"")
+        return reply
+
+
+def measure(count: int, scheme: str) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(count * ROWS, TERMS))).add_prefix("x")
+    rows = rows.assign(t=rng.exponential(np.exp(rows.x0)), e=1, site=rows.index // ROWS)
+    sites = site_tables(rows, "site")
+    plan = single_analysis_plan("cox", {"formula": "Surv(t, e) ~ .", "scheme": scheme})
+    stage = Stage(sites.complete(plan), sites.tables)
+    # The middle site gets a Study of its own, so that it checks every signature itself.
+    middle = stage.sites[count // 2]
+    watched = Watched(Study(stage.study.document), middle.pen.identity, middle.rows, middle.state)
+    stage.sites[count // 2] = watched
+    stage.run()
+    costs = np.array(list(watched.costs.values()))
+    return costs[:4].sum(axis=0), np.median(costs[4:], axis=0)
+
+
+def main(counts: list[int]) -> None:
+    print("scheme, sites | set-up, gate and moments: ms, kB in, kB out | each later round: same")
+    for scheme in ("threshold", "masks"):
+        for count in counts:
+            parts = (part * [1e3, 1e-3, 1e-3] for part in measure(count, scheme))
+            print(scheme, count, *(" ".join(["|", *(f"{x:.1f}" for x in p)]) for p in parts))
+
+
+if __name__ == "__main__":
+    main(list(map(int, sys.argv[1:])) or [3, 30, 100, 300])
