@@ -50,15 +50,15 @@ def parse_plan(document: Mapping[str, Any]) -> Plan:
         )
     parts = dict(document)
     if isinstance(parts.get("rules"), Mapping):
-        parts["rules"] = _section(Rules, parts["rules"], "[rules]")
+        parts["rules"] = section(Rules, parts["rules"], "[rules]")
     if isinstance(parts.get("columns"), Mapping):
         parts["columns"] = {
-            name: _section(Column, entry, f"column {name!r}")
+            name: section(Column, entry, f"column {name!r}")
             for name, entry in parts["columns"].items()
         }
     if "analysis" in parts:
         parts["analysis"] = _analyses(parts["analysis"])
-    return _section(Plan, parts, "the plan")
+    return section(Plan, parts, "the plan")
 
 
 def _analyses(entries: object) -> list[Analysis]:
@@ -76,14 +76,14 @@ def _analyses(entries: object) -> list[Analysis]:
                 f"In {where}, {problem}. The models are {', '.join(ANALYSES)}."
                 + nearest(model, ANALYSES)
             )
-        analyses.append(_section(ANALYSES[model], entry, where))
+        analyses.append(section(ANALYSES[model], entry, where))
     name, uses = Counter(analysis.name for analysis in analyses).most_common(1)[0]
     if uses > 1:
         raise PlanError(f"{uses} analyses are named {name!r}. Give each its own name.")
     return analyses
 
 
-def _section(kind: type[S], entry: object, where: str) -> S:
+def section(kind: type[S], entry: object, where: str) -> S:
     try:
         return kind.model_validate(dict(entry) if isinstance(entry, Mapping) else entry)
     except ValidationError as error:
