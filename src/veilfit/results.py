@@ -1,13 +1,20 @@
 """A result and its fits, as Python objects over the data of result.json."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from veilfit.errors import AnalysisRefused
 from veilfit.report import terminal
-from veilfit.report.subject import subjects
+from veilfit.report.subject import Subject, subjects
+from veilfit.report.tables import figure_records, tables
+from veilfit.report.tables.regression import coefficient_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Fit:
@@ -17,7 +24,7 @@ class Fit:
         self.name = name
         self.rounds: int = result["rounds"]
         self._entry: dict[str, Any] = result["analyses"][name]
-        self._subject = subjects(result, terse=True)[name]
+        self._subject = subjects(result)[name]
 
     def __getattr__(self, key: str) -> Any:
         entry = vars(self).get("_entry", {})
@@ -29,12 +36,40 @@ class Fit:
         return [*super().__dir__(), *self._entry]
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.analysis_view(self._subject))
+        return terminal.as_text(terminal.analysis_view(replace(self._subject, terse=True)))
+
+    def _repr_html_(self) -> str:
+        return _notebook_view([self._subject])
 
     def summary(self) -> pd.DataFrame:
-        """A row for each term."""
-        table = pd.DataFrame.from_dict(self.coefficients, orient="index", dtype=float)
-        return table.rename_axis("term")
+        """The main table, in full precision.
+
+        A regression has a row for each term, with its hazard, odds or rate ratio; Kaplan-Meier
+        curves have one for each step; and Table 1 has one for each statistic.
+        """
+        subject = self._finished()
+        if subject.entry.get("coefficients"):
+            terms = pd.DataFrame(coefficient_table(subject).records)
+            return terms.drop(columns="label").set_index("term").astype(float)
+        if subject.model == "km":
+            steps = pd.DataFrame(figure_records(subject)["curves"])
+            return steps.set_index("curve").astype(float).reset_index()
+        records = pd.DataFrame(tables(subject)[0].records)
+        if subject.model == "table1":
+            return records.set_index(["variable", "statistic", "level"]).astype(float)
+        return records.set_index(records.columns[0])
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the main figure, or another `kind` such as "cv", on `ax` or on a new figure."""
+        from veilfit.report.figures import choose_chart
+        from veilfit.report.figures.render import plot
+
+        return plot(choose_chart(self._finished(), kind), ax)
+
+    def _finished(self) -> Subject:
+        if self._subject.refused:
+            raise AnalysisRefused(self._entry["refused"])
+        return self._subject
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._entry)
@@ -59,6 +94,9 @@ class Result(Mapping[str, Fit]):
     def __repr__(self) -> str:
         return terminal.as_text(terminal.result_view(self._document))
 
+    def _repr_html_(self) -> str:
+        return _notebook_view(subjects(self._document).values())
+
     @property
     def warnings(self) -> list[str]:
         """Every analysis's warnings, and what a rehearsal's sites told their stewards."""
@@ -67,3 +105,10 @@ class Result(Mapping[str, Fit]):
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""
         return copy.deepcopy(self._document)
+
+
+def _notebook_view(shown: Iterable[Subject]) -> str:
+    from veilfit.report.html import render_page
+    from veilfit.report.outline import analysis_section
+
+    return render_page("notebook.html", sections=list(map(analysis_section, shown)))

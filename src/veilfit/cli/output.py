@@ -12,13 +12,21 @@ from veilfit.report.text import printable
 REFUSED = 2
 
 Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Write result.json and report.html here.")
+    Path | None,
+    typer.Option(metavar="DIR", help="Write result.json, report.html and exports here."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
 def say(label: str, message: str) -> None:
     print(f"{label}: {printable(message)}", file=sys.stderr)
+
+
+def write_out(result: Mapping[str, Any], out: Path) -> None:
+    from veilfit.report.files import write_result
+
+    for problem in write_result(result, out):
+        say("Warning", problem)
 
 
 def deliver(result: Mapping[str, Any], out: Path | None, as_json: bool) -> None:
@@ -28,12 +36,15 @@ def deliver(result: Mapping[str, Any], out: Path | None, as_json: bool) -> None:
     from veilfit.report import files, terminal
 
     refusals = {n: e["refused"] for n, e in result["analyses"].items() if "refused" in e}
-    if as_json:
-        print(files.as_json(result))
-    elif len(refusals) < len(result["analyses"]):
-        Console().print(terminal.result_view(result))
-    if out:
-        files.write_result(result, out)
+    try:
+        if out:
+            write_out(result, out)
+    finally:
+        # A full disk must not cost the result, nor a closed pipe the files.
+        if as_json:
+            print(files.as_json(result))
+        elif len(refusals) < len(result["analyses"]):
+            Console().print(terminal.result_view(result))
     for warning in terminal.warnings_of(result):
         say("Warning", warning)
     for name, reason in refusals.items():

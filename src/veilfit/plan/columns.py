@@ -1,6 +1,7 @@
 """The data dictionary: what a plan says about each column."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -91,8 +92,11 @@ def level_key(cell: object) -> float | str:
         # Python alone reads 1_0 as ten.
         number = math.nan if "_" in text else float(text)
     except ValueError:
-        return text
-    return text if math.isnan(number) else number
+        number = math.nan
+    if not math.isnan(number):
+        return number
+    # Only now, since this would turn 10² into 102. It joins macOS's accents, among others.
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def level_label(level: Level) -> str:

@@ -5,14 +5,10 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
 from veilfit.errors import VeilfitError
-from veilfit.report import terminal
 
 
 @contextmanager
@@ -30,22 +26,28 @@ def prepare_folder(folder: Path) -> None:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+    if (folder / "result.json").is_dir():
+        raise VeilfitError(f"{folder / 'result.json'} is a folder. Choose another place.")
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """A crash leaves the old file or the new one, never a part."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     with writing(path):
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def as_json(result: Mapping[str, Any]) -> str:
     return json.dumps(result, indent=2, allow_nan=False)
 
 
-def write_result(result: Mapping[str, Any], folder: Path) -> None:
+def write_result(result: Mapping[str, Any], folder: Path) -> list[str]:
+    """result.json first, so that nothing later can cost a study. Returns the report's warnings."""
     write_whole(folder / "result.json", as_json(result) + "\n")
-    console = Console(record=True, width=100, file=StringIO())
-    console.print(terminal.result_view(result), *map(terminal.text, terminal.warnings_of(result)))
-    write_whole(folder / "report.html", console.export_html())
+    from veilfit.report.publish import publish
+
+    return publish(result, folder)

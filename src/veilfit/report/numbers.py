@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
 
 WITHHELD = "withheld"
 _MOST_DECIMALS = 6
@@ -35,6 +36,11 @@ def number(value: float | None, digits: int = 3) -> str:
 def plain(value: float) -> str:
     """A time or a setting, as it was typed."""
     return f"{value:,.10g}"
+
+
+def epsilon(value: float) -> str:
+    """Rounded up, so that no guarantee reads better than it is."""
+    return f"{float(Context(3, ROUND_CEILING).create_decimal(f'{value:.9g}')):g}"
 
 
 def percent(value: float) -> str:

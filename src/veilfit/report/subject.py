@@ -57,7 +57,13 @@ class Subject:
     @property
     def ratio(self) -> str | None:
         """What the exponential of a coefficient is called, if it means anything."""
-        return _RATIOS.get(self.model)
+        return None if self.entry.get("family") == "linear" else _RATIOS.get(self.model)
+
+    @property
+    def characters(self) -> str:
+        """Those beyond ASCII that the analysis's labels may hold."""
+        text = str([self.result.get("plan", {}).get("columns"), self.keys])
+        return "".join(sorted(c for c in set(text) if not c.isascii()))
 
     @property
     def findings(self) -> Mapping[str, Mapping[str, float]]:

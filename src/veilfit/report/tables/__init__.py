@@ -1,11 +1,11 @@
 """The one table builder: the terminal, the notebook, the report and its exports all show these."""
 
 from veilfit.report import numbers
-from veilfit.report.subject import MODEL_NAMES, Subject
+from veilfit.report.subject import MODEL_NAMES, Entry, Subject
 from veilfit.report.tables import descriptive, learning, regression
-from veilfit.report.tables.base import TextTable
+from veilfit.report.tables.base import Record, TextTable
 
-__all__ = ["TextTable", "describe", "tables"]
+__all__ = ["TextTable", "describe", "figure_records", "tables"]
 
 _BUILDERS = {
     "km": descriptive.km_tables,
@@ -21,6 +21,21 @@ def tables(subject: Subject) -> list[TextTable]:
     if subject.refused:
         return []
     return _BUILDERS.get(subject.model, regression.regression_tables)(subject)
+
+
+def figure_records(subject: Subject) -> dict[str, list[Record]]:
+    """The numbers that only figures show."""
+    entry = subject.entry
+    found = {key: _rows(entry.get(key) or {}) for key in ("baseline", "cv", "roc")}
+    found["history"] = entry.get("history", [])
+    if subject.model == "km":
+        found["curves"] = descriptive.curve_records(subject)
+    return {key: records for key, records in found.items() if records}
+
+
+def _rows(part: Entry) -> list[Record]:
+    columns = {key: values for key, values in part.items() if isinstance(values, list)}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def describe(subject: Subject) -> str:
@@ -41,7 +56,7 @@ def describe(subject: Subject) -> str:
     said = f"{', '.join(parts)}: {', '.join(sizes)}." if sizes else f"{', '.join(parts)}."
     if spent := entry.get("privacy"):
         said += (
-            f" Differentially private at ε = {spent['epsilon']:.3g}, δ = {spent['delta']:.3g}:"
-            " every number holds noise."
+            f" Differentially private at ε = {numbers.epsilon(spent['epsilon'])}, "
+            f"δ = {spent['delta']:g}: every number holds noise."
         )
     return said

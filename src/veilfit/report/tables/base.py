@@ -5,6 +5,9 @@ from typing import Any
 
 Record = dict[str, Any]
 
+# In characters.
+_WIDEST = 40
+
 
 @dataclass(frozen=True)
 class TextTable:
@@ -21,6 +24,22 @@ class TextTable:
     # What CSV files and DataFrames hold.
     records: list[Record] = field(default_factory=list)
     prose: bool = False
+
+    @property
+    def shares(self) -> list[float]:
+        """Each column's part of a page's width. Headers and long labels wrap; numbers do not."""
+        widths = [width + 4 for width in self.widths]
+        return [width / sum(widths) for width in widths]
+
+    @property
+    def widths(self) -> list[int]:
+        """In characters, with a header on up to two lines."""
+        widths = []
+        for index, title in enumerate(self.header):
+            cells = [len(row[index]) for row in self.rows]
+            words = map(len, title.split())
+            widths.append(min(max([len(title) // 2, *words, *cells]), _WIDEST))
+        return widths
 
     def add(self, *cells: str, indent: bool = False) -> None:
         if indent:

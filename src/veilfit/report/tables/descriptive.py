@@ -45,7 +45,7 @@ def _size(subject: Subject, size: float | None) -> str:
 
 def _number_rows(cells: dict[str, Entry]) -> Iterator[list[str]]:
     # One precision for the whole row, set by the spread.
-    spread = max((cell.get("sd") or abs(cell.get("mean") or 0) for cell in cells.values()))
+    spread = max(cell.get("sd") or abs(cell.get("mean") or 0) for cell in cells.values())
     decimals = numbers.decimals_for(spread, 3 if spread >= 10 else 2)
 
     def shown(cell: Entry, form: str, *keys: str) -> str:

@@ -8,7 +8,11 @@ from veilfit.report.subject import Subject
 from veilfit.report.tables.base import TextTable
 from veilfit.report.tables.regression import coefficient_table
 
-_MEASURES = {"auc": "Area under the ROC curve", "loss": "Loss"}
+_MEASURES = {
+    "auc": "Area under the ROC curve",
+    "auc_noise": "SD of the noise in that area",
+    "loss": "Loss",
+}
 # A table shows this many of a custom model's values; its CSV file holds them all.
 _MOST_VALUES = 200
 
@@ -18,8 +22,13 @@ def fedavg_tables(subject: Subject) -> list[TextTable]:
     table = TextTable(["Measure", "Value"], [], key="performance", title="Performance")
     for key, title in _MEASURES.items():
         if entry.get(key) is not None:
-            table.add(title, numbers.fixed(entry[key], 4))
+            if key == "loss":
+                title = "Mean squared error" if entry.get("family") == "linear" else "Mean log loss"
+            table.add(title, numbers.number(entry[key]))
             table.records.append({"measure": key, "value": entry[key]})
+    if entry.get("held_out"):
+        table.add("Held-out rows", "about " * subject.private + numbers.count(entry["held_out"]))
+        table.records.append({"measure": "held_out", "value": entry["held_out"]})
     if history := entry.get("history"):
         table.add("Rounds of training", numbers.count(history[-1]["round"]))
         table.records.append({"measure": "rounds", "value": history[-1]["round"]})

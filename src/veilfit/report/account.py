@@ -1,0 +1,129 @@
+"""What was opened, to whom, and under which rules. docs/security.md is the source of each claim."""
+
+from collections.abc import Iterator
+
+from veilfit.report import numbers
+from veilfit.report.subject import Document, Subject, subjects
+from veilfit.report.tables import TextTable
+
+REHEARSAL = (
+    "This is a rehearsal, not a study: one machine held every site's rows and played every party. "
+    "It ran the protocol of a real study, but kept nothing secret from whoever ran it."
+)
+SEALS = {
+    "threshold": "pairwise masks and threshold encryption (BFV) under a key that all sites share",
+    "ckks": "pairwise masks and threshold encryption (CKKS) under a key that all sites share",
+    "masks": "pairwise masks",
+}
+_RULES = {
+    "min_sites": "Least sites with a usable row",
+    "min_cell": "Least count of events, or of a level",
+    "max_terms_per_row": "Most terms for each row",
+    "allow_subsets": "Totals over some of the sites, without noise",
+}
+
+
+def is_rehearsal(result: Document) -> bool:
+    return "rehearsal" in result
+
+
+def account(result: Document) -> Iterator[str]:
+    every = subjects(result).values()
+    exact = [subject for subject in every if not subject.private and subject.entry["opened"]]
+    if is_rehearsal(result):
+        yield "In a real study of this plan, the following would hold."
+    yield (
+        f"No row leaves its site. Under the scheme \u2018{result['scheme']}\u2019, each site's "
+        f"contribution is sealed by {SEALS[result['scheme']]}, and the lead opens only totals. "
+        "Every site sees the lead's queries, which can hold pooled means and coefficients, and the "
+        "result. Whoever carries the messages sees the roster, and each message's sender, size "
+        "and time."
+    )
+    if exact:
+        yield (
+            "Totals without differential privacy protect sites, not persons. A lead who chooses "
+            "coefficients to that end can recover a row; two analyses whose rows differ by one "
+            "person reveal that person; and a term that is not zero at only one site shows that "
+            "site. The rules guard against accidents."
+        )
+    if any(subject.model in ("km", "table1") for subject in exact):
+        yield (
+            "Merging time steps and withholding small cells protect the result alone. The lead "
+            "has opened the count of every step and cell."
+        )
+    if any(subject.keys.get("participation", 1) < 1 for subject in exact):
+        yield (
+            "A total of federated averaging covered only the sites sampled for its round, so "
+            "subtracting one from another can expose a site."
+        )
+    if any(subject.model == "custom" or subject.keys.get("plugin") for subject in every):
+        yield "A plug-in's own code decides what its totals hold."
+    yield "A site's false inputs are not detected, and the software has had no outside audit."
+
+
+def account_tables(result: Document) -> list[TextTable]:
+    every = list(subjects(result).values())
+    return [
+        table
+        for table in (_opened(every), _rules(result, every), _budget(result, every))
+        if table.rows
+    ]
+
+
+def _opened(every: list[Subject]) -> TextTable:
+    table = TextTable(
+        ["Total", "Rounds", "Slots"],
+        [],
+        [
+            "The lead alone sees a total, unless its line says otherwise. Analyses share rounds. "
+            "A slot holds one number, or a part of a very long one."
+        ],
+        key="opened",
+        title="Totals that were opened",
+    )
+    for subject in every:
+        if subject.entry["opened"]:
+            table.add(subject.name)
+        for kind in subject.entry["opened"]:
+            what = kind["what"][:1].upper() + kind["what"][1:]
+            table.add(what, *(numbers.count(kind[k]) for k in ("rounds", "slots")), indent=True)
+            table.records.append({"analysis": subject.name, **kind})
+    return table
+
+
+def _rules(result: Document, every: list[Subject]) -> TextTable:
+    table = TextTable(["Rule", "Setting"], [], key="rules", title="Disclosure rules")
+    for key, value in result["plan"]["rules"].items():
+        shown = ("Allowed" if value else "Not allowed") if type(value) is bool else f"{value:g}"
+        table.add(f"{_RULES[key]} ({key})" if key in _RULES else key, shown)
+        table.records.append({"rule": key, "setting": value})
+    if any(subject.private for subject in every):
+        table.notes.append(
+            "A private analysis opens no exact count, so no rule on counts applies to it, and "
+            "min_sites counts the roster."
+        )
+    return table
+
+
+def _budget(result: Document, every: list[Subject]) -> TextTable:
+    header = ["Analysis", "ε", "δ", "Colluding sites allowed for", "ε if all others collude"]
+    table = TextTable(header, [], key="privacy", title="Privacy budget spent")
+    spends = [(s.name, s.entry["privacy"]) for s in every if s.entry.get("privacy")]
+    if result.get("privacy"):
+        spends.append(("All private analyses together", result["privacy"]))
+    for name, spent in spends:
+        alone = numbers.epsilon(spent["epsilon_if_all_others_collude"])
+        cells = numbers.epsilon(spent["epsilon"]), f"{spent['delta']:g}", str(spent["colluding"])
+        table.add(name, *cells, alone)
+        table.records.append({"analysis": name, **spent})
+    table.notes.append(
+        "The guarantee covers one row, or one cluster, at one site, and weakens for someone with "
+        "several. The total is composed in zero-concentrated differential privacy."
+    )
+    if any(subject.private and subject.refused for subject in every):
+        table.notes.append("The total includes private analyses that ended without a result.")
+    if not all(subject.private for subject in every):
+        table.notes.append("The other analyses have no such guarantee, and can undo this one.")
+    if is_rehearsal(result):
+        table.notes.append("A rehearsal charges no site's budget. Each run reveals more.")
+    return table

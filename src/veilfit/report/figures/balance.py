@@ -1,0 +1,28 @@
+"""Table 1's standardised differences."""
+
+from typing import TYPE_CHECKING
+
+from veilfit.report.figures import style
+from veilfit.report.figures.style import GREY, Chart
+from veilfit.report.subject import Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# A difference below this is commonly taken as balance.
+_BALANCED = 0.1
+
+
+def balance_chart(subject: Subject) -> Chart | None:
+    variables = subject.entry["variables"].items()
+    found = {name: abs(v["smd"]) for name, v in variables if v.get("smd") is not None}
+
+    def draw(axes: "Axes") -> None:
+        axes.plot(list(found.values()), range(len(found)), "o", color=style.series(0)["color"])
+        axes.axvline(_BALANCED, color=GREY, linewidth=0.8, linestyle=(0, (3, 2)))
+        labels = [style.wrapped(subject.labels.bare(name), 38) for name in found]
+        axes.set_yticks(range(len(found)), labels, parse_math=False)
+        axes.set(xlim=(0, None), ylim=(len(found) - 0.5, -0.5))
+        style.frame(axes, "Absolute standardised mean difference", "")
+
+    return Chart("balance", "", draw, (4, 0.3 * len(found))) if found else None

@@ -1,0 +1,157 @@
+"""A methods paragraph, built from what ran."""
+
+from collections.abc import Iterator
+
+from veilfit.report import numbers
+from veilfit.report.account import SEALS, is_rehearsal
+from veilfit.report.subject import MODEL_NAMES, Document, Subject, subjects
+from veilfit.report.tables.regression import INTERCEPT, has_intervals
+
+
+def methods(result: Document) -> list[str]:
+    """A paragraph on the study, then one for each analysis."""
+    return [_study(result), *(" ".join(_analysis(s)) for s in subjects(result).values())]
+
+
+def _study(result: Document) -> str:
+    sites, seal = result["sites"], SEALS[result["scheme"]]
+    software = f"veilfit {result['veilfit']}"
+    rounds = f"{result['rounds']:,} round{'s' * (result['rounds'] != 1)}"
+    if is_rehearsal(result):
+        said = (
+            f"The analyses were rehearsed with {software} on one machine that held the rows of "
+            f"all {sites} sites. The simulated sites exchanged sums sealed by {seal}, in {rounds}."
+        )
+    else:
+        said = (
+            f"Data from {sites} sites were analysed with {software} without pooling rows. Each "
+            f"site sent sums sealed by {seal}, and only totals across sites were opened, in "
+            f"{rounds}."
+        )
+    if "demo" in result:
+        return (
+            f"{said} This demo joins several runs; one has the fingerprint {result['fingerprint']}."
+        )
+    return f"{said} The study's fingerprint is {result['fingerprint']}."
+
+
+def _analysis(subject: Subject) -> Iterator[str]:
+    name = f"Analysis \u2018{subject.name}\u2019"
+    if subject.refused:
+        yield f"{name} was refused, and has no result."
+        return
+    entry, keys = subject.entry, subject.keys
+    formula = entry.get("formula", keys.get("formula"))
+    yield f"{name} ({formula}):" if formula else f"{name}:"
+    parts = {"table1": _table1, "km": _km, "fedavg": _fedavg, "custom": _custom}
+    yield from parts.get(subject.model, _regression)(subject)
+    if grid := keys.get("grid"):
+        step, end = numbers.plain(grid["step"]), numbers.plain(grid["end"])
+        yield f"Time was grouped in steps of {step}, and follow-up was censored at {end}."
+    if entry.get("left_out"):
+        yield f"Rows with a missing value ({numbers.count(entry['left_out'])}) were left out."
+    if spent := entry.get("privacy"):
+        yield (
+            "Each person's contribution was bounded and the sites added Gaussian noise, for "
+            f"differential privacy at ε = {numbers.epsilon(spent['epsilon'])} and "
+            f"δ = {spent['delta']:g} while no more than {spent['colluding']} of the sites collude. "
+            "Counts are noisy, and estimates differ from the pooled fit's."
+        )
+
+
+def _table1(subject: Subject) -> Iterator[str]:
+    entry = subject.entry
+    variables = entry["variables"].values()
+    by = f" by {subject.labels.bare(entry['by'])}" if entry.get("by") else ""
+    yield f"Characteristics were summarised{by}."
+    if any(found["kind"] == "number" for found in variables):
+        yield "Numbers are given as mean (SD), and as median and quartiles from a pooled histogram."
+    if any(found.get("smd") is not None for found in variables):
+        yield "Groups were compared by standardised mean differences."
+    if not subject.private and (least := subject.result["plan"]["rules"]["min_cell"]) > 1:
+        yield f"Any count below {least} was withheld, with the figures that would reveal it."
+
+
+def _km(subject: Subject) -> Iterator[str]:
+    entry = subject.entry
+    if subject.private:
+        yield f"Survival was estimated from noisy counts ({entry.get('method', 'life table')})."
+    else:
+        yield "Survival was estimated by the Kaplan-Meier method, with Greenwood's variance."
+    if entry.get("logrank"):
+        yield "Groups were compared by the log-rank test."
+    if entry.get("merged"):
+        least = subject.result["plan"]["rules"]["min_cell"]
+        yield f"Time steps with counts below {least} were merged in the curves."
+
+
+def _regression(subject: Subject) -> Iterator[str]:
+    entry, keys = subject.entry, subject.keys
+    said = f"{MODEL_NAMES[subject.model]} was fitted"
+    if entry.get("method"):
+        said = f"In place of the usual {subject.model.title()} estimator, this was fitted: "
+        said += entry["method"]
+    if entry.get("stratified_by"):
+        said += f", stratified by {' and '.join(entry['stratified_by'])}"
+    elif keys.get("baseline") == "shared":
+        said += ", with one baseline hazard for all sites"
+    if entry.get("ties"):
+        said += f", with {entry['ties'].title()}'s method for ties"
+    if keys.get("weights"):
+        said += f", weighted by {subject.labels.bare(keys['weights'])}"
+    yield f"{said}."
+    if "screened_from" in entry:
+        kept = len(entry["coefficients"].keys() - {INTERCEPT})
+        yield f"{entry['screened_from']:,} terms were screened to {kept:,} by pooled score tests."
+    yield from _penalty(subject)
+    if not subject.private:
+        solver = "consensus ADMM" if entry.get("solver") == "admm" else "Newton's method"
+        ending = "converged in" if entry["converged"] else "had not converged after"
+        yield f"The fit, by {solver}, {ending} {entry['iterations']:,} iterations."
+    if has_intervals(subject):
+        yield _intervals(subject)
+    if entry.get("proportional_hazards"):
+        yield "Proportional hazards were checked by a score test on untransformed time."
+
+
+def _penalty(subject: Subject) -> Iterator[str]:
+    entry = subject.entry
+    sizes = {key: entry[key] for key in ("l1", "l2") if entry.get(key)}
+    if sizes:
+        kind = "An elastic-net" if len(sizes) == 2 else "A lasso" if "l1" in sizes else "A ridge"
+        given = ", ".join(f"{key} = {size:.4g}" for key, size in sizes.items())
+        scale = "standardised" if subject.keys.get("standardize", True) else "unscaled"
+        yield f"{kind} penalty ({given}) was applied to {scale} terms."
+    if cv := entry.get("cv"):
+        yield f"l1 was chosen by {cv['folds']}-fold cross-validation."
+
+
+def _intervals(subject: Subject) -> str:
+    if subject.private:
+        return "The 95% intervals allow for the privacy noise."
+    kind = subject.entry.get("se_type", "model")
+    errors = {"model": "model-based", "robust": "robust (HC0)", "cluster": "cluster-robust (HC0)"}
+    said = f"Wald 95% intervals and two-sided p-values use {errors[kind]} standard errors"
+    by = f", clustered by {subject.keys['cluster']}" if kind == "cluster" else ""
+    return f"{said}{by}."
+
+
+def _fedavg(subject: Subject) -> Iterator[str]:
+    entry, keys = subject.entry, subject.keys
+    what = "network" if entry.get("weights") else f"{entry.get('family', 'logistic')} model"
+    yield f"A {what} was trained by federated averaging for {keys['rounds']:,} rounds."
+    if subject.private:
+        yield "Each round took one step along the clipped gradients of all training rows."
+    else:
+        yield f"Local epochs in each round: {keys['local_epochs']:,}."
+    if keys.get("participation", 1) < 1:
+        yield f"Each round sampled sites, with a participation of {keys['participation']:g}."
+    if entry.get("held_out"):
+        yield "Performance was measured on held-out rows, totalled over the sites."
+    if entry.get("plugin"):
+        yield from _custom(subject)
+
+
+def _custom(subject: Subject) -> Iterator[str]:
+    plugin = subject.entry["plugin"]
+    yield f"The model is the plug-in {plugin['name']} {plugin['version']}."

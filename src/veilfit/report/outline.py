@@ -1,0 +1,111 @@
+"""What a report says, in order and as plain text, before anything is drawn or written."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any
+
+from veilfit.report import account, numbers
+from veilfit.report.figures import Chart, charts
+from veilfit.report.methods import methods
+from veilfit.report.subject import MODEL_NAMES, Document, Subject, subjects
+from veilfit.report.tables import TextTable, describe, figure_records, tables
+from veilfit.report.tables.base import Record
+
+# Even at four bytes a character, a file's name then stays under the usual limit of 255.
+_STEM_CHARACTERS = 48
+# The stems of the sections that are no analysis.
+RESERVED = ("study", "demo")
+
+
+@dataclass
+class Section:
+    heading: str
+    # What the names of its files start with.
+    stem: str = ""
+    paragraphs: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    refused: str | None = None
+    tables: list[TextTable] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    # The numbers behind the figures, by the name of their CSV file.
+    data: dict[str, list[Record]] = field(default_factory=dict)
+    # Base64.
+    weights: str | None = None
+
+
+def outline(result: Document) -> list[Section]:
+    every = list(subjects(result).values())
+    stems = _stems([subject.name for subject in every])
+    return [
+        _study(result, every),
+        *_demo(result.get("demo", {})),
+        *map(analysis_section, every, stems),
+        Section(
+            "What was opened",
+            "study",
+            list(account.account(result)),
+            tables=account.account_tables(result),
+        ),
+        Section("Methods", paragraphs=methods(result)),
+    ]
+
+
+def _stems(names: list[str]) -> list[str]:
+    """Letters, digits and underscores, distinct even where a file system ignores case."""
+    taken, stems = set(RESERVED), []
+    for name in names:
+        plain = stem = "_".join(re.findall(r"\w+", name))[:_STEM_CHARACTERS] or "analysis"
+        number = 1
+        while _folded(stem) in taken:
+            number += 1
+            stem = f"{plain}_{number}"
+        taken.add(_folded(stem))
+        stems.append(stem)
+    return stems
+
+
+def _folded(stem: str) -> str:
+    return unicodedata.normalize("NFKD", stem).upper().casefold()
+
+
+def _study(result: Document, every: list[Subject]) -> Section:
+    header = ["Analysis", "Rows used", "Rows left out", "Events"]
+    table = TextTable(header, [], key="rows", title="Rows used and left out")
+    for subject in every:
+        sizes = {key: subject.entry.get(key) for key in ("n", "left_out", "events")}
+        about = "about " * subject.private
+        cells = ["" if size is None else about + numbers.count(size) for size in sizes.values()]
+        name = f"{subject.name} ({MODEL_NAMES[subject.model]})"
+        table.add(name, *(["Refused"] if subject.refused else cells))
+        table.records.append({"analysis": subject.name, **sizes, "noisy": subject.private})
+    table.notes.append("A row is left out of an analysis when it misses a value that is needed.")
+    if any(subject.private for subject in every):
+        table.notes.append("The counts of a private analysis hold noise.")
+    sites = f"{result['sites']} sites: {', '.join(result['site_names'])}."
+    notes = list(result.get("rehearsal", {}).get("notes", []))
+    return Section("The study", "study", [sites], notes, tables=[table])
+
+
+def _demo(demo: dict[str, Any]) -> list[Section]:
+    found = []
+    for number, given in enumerate(demo.get("tables", []), 1):
+        header, rows = given["header"], given["rows"]
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        notes, title = given.get("notes", []), given.get("title", "")
+        found.append(TextTable(header, rows, notes, f"table{number}", title, records=records))
+    return [Section("What the demo measured", "demo", tables=found)] if found else []
+
+
+def analysis_section(subject: Subject, stem: str = "") -> Section:
+    entry = subject.entry
+    section = Section(subject.name, stem, warnings=list(entry["warnings"]))
+    if subject.refused:
+        section.refused = entry["refused"]
+        return section
+    section.paragraphs = [describe(subject)]
+    section.tables, section.charts = tables(subject), charts(subject)
+    section.data = figure_records(subject)
+    if subject.model == "fedavg" and entry.get("weights"):
+        section.weights = entry["weights"]["safetensors"]
+    return section

@@ -1,0 +1,129 @@
+"""report.html, and the tables and figures beside it."""
+
+import base64
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from veilfit.report import account
+from veilfit.report.exports import as_csv, as_docx
+from veilfit.report.figures import Chart
+from veilfit.report.files import write_whole
+from veilfit.report.html import render_page
+from veilfit.report.latex import as_latex
+from veilfit.report.outline import RESERVED, Section, outline
+from veilfit.report.subject import Document
+from veilfit.report.tables import TextTable
+
+_FORMAT_NAMES = {"docx": "Word", "tex": "LaTeX"}
+
+
+@dataclass(frozen=True)
+class _Item:
+    """A table or a figure on the page, with the names of its files."""
+
+    caption: str
+    files: dict[str, str]
+    table: TextTable | None = None
+    image: str = ""
+    narrow: str = ""
+
+
+@dataclass(frozen=True)
+class _Shown:
+    section: Section
+    items: list[_Item] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def publish(result: Document, folder: Path) -> list[str]:
+    """Returns what went wrong with the figures, if anything did."""
+    publisher = _Publisher(folder)
+    sections = list(map(publisher.section, outline(result)))
+    subtitle = f"{result['sites']} sites, {result['rounds']} rounds, veilfit {result['veilfit']}"
+    page = render_page(
+        "report.html",
+        title=result["title"] or "Study report",
+        subtitle=subtitle,
+        banner=account.REHEARSAL if account.is_rehearsal(result) else "",
+        sections=sections,
+    )
+    write_whole(folder / "report.html", page)
+    return [f"Analysis {s.section.heading!r}: {said}" for s in sections for said in s.problems]
+
+
+class _Publisher:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._figure_numbers = count(1)
+
+    def section(self, section: Section) -> _Shown:
+        shown = _Shown(section)
+        tables = [self._table(section, table) for table in section.tables]
+        figures = []
+        for chart in section.charts:
+            try:
+                figures.append(self._figure(section, chart))
+            except _NotDrawn as error:
+                shown.problems.append(f"The figure {chart.key!r} could not be drawn ({error}).")
+        if figures and (unshown := _unshown(section.charts[0].words)):
+            shown.problems.append(
+                f"No installed font has {unshown[:20]!r}, which figures show as boxes. Install "
+                "one, such as Noto, delete Matplotlib's font cache and run `veilfit report`."
+            )
+        # The main table and its figures come before the checks.
+        shown.items.extend([*tables[:1], *figures, *tables[1:]])
+        for key, records in section.data.items():
+            name = self._write(f"{section.stem}-{key}.csv", as_csv(records))
+            shown.files[f"Data: {key} (CSV)"] = name
+        if section.weights:
+            name = self._write(f"{section.stem}.safetensors", base64.b64decode(section.weights))
+            shown.files["The network's weights (safetensors)"] = name
+        return shown
+
+    def _table(self, section: Section, table: TextTable) -> _Item:
+        caption = table.title if section.stem in RESERVED else f"{table.title}: {section.heading}"
+        files = {
+            "csv": as_csv(table.records),
+            "docx": as_docx(table, caption),
+            "tex": as_latex(table, caption),
+        }
+        return _Item(table.title, self._export(f"{section.stem}-{table.key}", files), table)
+
+    def _figure(self, section: Section, chart: Chart) -> _Item:
+        from veilfit.report.figures.render import render
+
+        try:
+            files, narrow = render(chart), render(chart, ["svg"], narrow=True)
+        except Exception as error:
+            # Whatever Matplotlib makes of odd numbers, the tables are still worth having.
+            raise _NotDrawn(f"{type(error).__name__}: {error}") from error
+        caption = f"Figure {next(self._figure_numbers)}. {chart.caption}"
+        names = self._export(f"{section.stem}-{chart.key}", files)
+        return _Item(caption, names, None, _embedded(files["svg"]), _embedded(narrow["svg"]))
+
+    def _export(self, stem: str, files: dict[str, bytes]) -> dict[str, str]:
+        return {
+            _FORMAT_NAMES.get(format, format.upper()): self._write(f"{stem}.{format}", data)
+            for format, data in files.items()
+        }
+
+    def _write(self, name: str, data: bytes) -> str:
+        write_whole(self._folder / name, data)
+        return name
+
+
+class _NotDrawn(Exception):
+    pass
+
+
+def _embedded(svg: bytes) -> str:
+    """As an image, an SVG can run nothing, and its ids cannot clash with another's."""
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+
+
+def _unshown(characters: str) -> str:
+    from veilfit.report.fonts import families_for
+
+    return "".join(c for c, family in families_for(characters).items() if family is None)

@@ -1,0 +1,31 @@
+"""The steward's copy: what a site approved and what left it, as a page for an ethics board."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from veilfit.report.files import prepare_folder, write_whole
+from veilfit.report.html import render_page
+
+
+def write_copy(record: Mapping[str, Any], folder: Path) -> Path:
+    """`record` has title, fingerprint, site, status, page, log and chain, as plain data."""
+    page = [
+        (
+            part["heading"],
+            [(bullets, list(run)) for bullets, run in groupby(part["lines"], _bullet)],
+        )
+        for part in record["page"]
+    ]
+    sizes = [entry["bytes"] for entry in record["log"] if entry["event"] == "sent"]
+    sent = f"Messages logged: {len(sizes):,}, of {sum(sizes):,} bytes in all. Times are in UTC."
+    title = record["title"] or "Untitled study"
+    prepare_folder(folder)
+    path = folder / "steward.html"
+    write_whole(path, render_page("steward.html", title=title, record=record, page=page, sent=sent))
+    return path
+
+
+def _bullet(line: str) -> bool:
+    return line.startswith("- ")
