@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from veilfit.mailbox.base import Mailbox, MailboxError, OnWait, Patience
+from veilfit.mailbox.base import Mailbox, OnWait, Patience
 
 if TYPE_CHECKING:
     from veilfit.protocol.identity import Identity
@@ -36,4 +36,7 @@ def open_mailbox(
         from veilfit.mailbox.folder import FolderMailbox
 
         return FolderMailbox(Path(address).expanduser(), study, party, patience)
-    raise MailboxError(f"{address!r} is not a mailbox. Give a folder.")
+    from veilfit.mailbox.connection import Connection
+    from veilfit.mailbox.relay import RelayMailbox
+
+    return RelayMailbox(Connection(address, ca), study, identity, party, patience)

@@ -11,6 +11,7 @@ from veilfit.errors import VeilfitError
 T = TypeVar("T")
 OnWait = Callable[[str], None]
 
+MAX_MESSAGE_BYTES = 2**30
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 10.0
 _IMPATIENT_TRIES = 4

@@ -13,16 +13,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from veilfit.mailbox.base import Full, MailboxError, Patience, Unavailable
+from veilfit.mailbox.base import MAX_MESSAGE_BYTES, Full, MailboxError, Patience, Unavailable
 from veilfit.protocol import envelope
 from veilfit.protocol.envelope import BadEnvelope, Header, OtherVersion
 from veilfit.protocol.messages import Refusal
 from veilfit.protocol.study import EVERYONE, LEAD, Study
 
-MAX_FILE_BYTES = 2**30
 # The magic, the version and a header fit in this many bytes.
 _HEAD_BYTES = 128
-_PARTIAL = ".partial"
+_REFUSAL = Refusal.__name__
 # Some copies fill a file without changing its size or time, so rejected files are read again.
 _SECOND_LOOK_SECONDS = 10.0
 
@@ -76,13 +75,17 @@ class FolderMailbox:
         with self._explained():
             # Not its parents: without them a drive is missing, and nobody would see the files.
             self._folder.mkdir(exist_ok=True)
-            if not _holds(path, data):
+            if new := not _holds(path, data):
                 _write_whole(path, data)
-        self._sent[path] = None
-        # Whoever sends in one round has been heard in all before it.
+            self._sent[path] = None
+            if new and header.kind != _REFUSAL:
+                self._prune(mine, header.round)
+
+    def _prune(self, mine: str, round: int) -> None:
+        """Whoever answers in one round has been heard in all before it, and refuses it no more."""
         for older in self._folder.glob(f"{mine}*"):
             step = re.match(r"(\d+)-(\w+)", older.name.removeprefix(mine))
-            if step and older != path and (int(step[1]) < header.round or step[2] == _REFUSAL):
+            if step and int(step[1]) - (step[2] == _REFUSAL) < round:
                 self._sent.pop(older, None)
                 with contextlib.suppress(OSError):
                     older.unlink()
@@ -122,10 +125,10 @@ class FolderMailbox:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
             named = path.name.startswith(self._prefix)
-            if size > MAX_FILE_BYTES or not (named or self._study.fingerprint in head):
+            if size > MAX_MESSAGE_BYTES or not (named or self._study.fingerprint in head):
                 return None
             file.seek(0)
-            data = file.read(MAX_FILE_BYTES)
+            data = file.read(size)
         try:
             return envelope.verify(self._study, data), data
         except OtherVersion as error:
@@ -169,15 +172,12 @@ class FolderMailbox:
             raise Unavailable(problem) from None
 
 
-_REFUSAL = Refusal.__name__
-
-
 def _holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
 def _write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_suffix(_PARTIAL)
+    partial = path.with_suffix(".partial")
     try:
         partial.write_bytes(data)
         partial.replace(path)

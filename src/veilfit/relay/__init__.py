@@ -1,0 +1,1 @@
+"""A server that holds envelopes for parties who can only dial out. It never looks inside one."""
