@@ -102,21 +102,22 @@ class FolderMailbox:
             entries = list(os.scandir(self._folder))
         now, due, found = time.monotonic(), {}, []
         for entry in entries:
-            # A sync tool may lock or remove a file at any moment.
-            with contextlib.suppress(FileNotFoundError):
-                try:
-                    if not entry.is_file():
-                        continue
-                    status = entry.stat()
-                    mark = entry.name, status.st_size, status.st_mtime_ns
-                    due[mark] = self._due.get(mark, now)
-                    if due[mark] <= now:
-                        due[mark] = now + _SECOND_LOOK_SECONDS
-                        if message := self._read(Path(entry.path), status.st_size):
-                            due[mark] = float("inf")
-                            found += self._if_new(*message)
-                except PermissionError as error:
-                    self._remark(entry.name, f"It cannot be read ({error.strerror}).")
+            try:
+                if not entry.is_file():
+                    continue
+                status = entry.stat()
+                mark = entry.name, status.st_size, status.st_mtime_ns
+                due[mark] = self._due.get(mark, now)
+                if due[mark] <= now:
+                    due[mark] = now + _SECOND_LOOK_SECONDS
+                    if message := self._read(Path(entry.path), status.st_size):
+                        due[mark] = float("inf")
+                        found += self._if_new(*message)
+            except FileNotFoundError:
+                # Its sender has just pruned it.
+                continue
+            except OSError as error:
+                self._remark(entry.name, f"It cannot be read ({error.strerror}).")
         self._due = due
         current = [item for item in found if item[0].round == self._latest_round[item[0].sender]]
         return [data for _, data in sorted(current, key=lambda item: item[0].kind)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -15,6 +16,8 @@ from veilfit.protocol.study import LEAD, Study
 from veilfit.relay import wire
 from veilfit.relay.limits import MB
 from veilfit.relay.wire import Delivery, Fault, Label, Problem
+
+T = TypeVar("T")
 
 # A larger message is offered first, so that it is not uploaded in vain.
 _SMALL_BYTES = wire.PART_BYTES
@@ -97,10 +100,7 @@ class RelayMailbox:
     def _poll(self, wait: float) -> list[bytes]:
         wait = min(max(wait, 0), wire.MAX_WAIT_SECONDS)
         body = self._call("GET", f"/messages?after={self._cursor}&wait={wait:.3f}")
-        try:
-            delivery = msgspec.msgpack.decode(body, type=Delivery)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise Unavailable(f"{self._relay} gave a damaged answer.") from None
+        delivery = self._decoded(body, Delivery)
         if delivery.yours is not None:
             held = set(delivery.yours)
             for label, digest, sent in self._latest.values():
@@ -150,11 +150,12 @@ class RelayMailbox:
         if wire.RELAY_HEADER not in response.headers:
             raise self._not_the_relay(response.status_code, len(body))
         self._has_answered = True
-        if response.status_code == 200:
-            return answer
+        return answer if response.status_code == 200 else self._decoded(answer, Problem)
+
+    def _decoded(self, answer: bytes, kind: type[T]) -> T:
         try:
-            return msgspec.json.decode(answer, type=Problem)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return wire.decode(answer, kind)
+        except ValueError:
             raise Unavailable(f"{self._relay} gave a damaged answer.") from None
 
     def _not_the_relay(self, status: int, size: int) -> MailboxError:

@@ -35,6 +35,7 @@ Handler = Callable[[Request, str, Signer], Awaitable[Response]]
 
 _ROSTER_BYTES = 100 * wire.MAX_PARTIES
 _SILENT_SENDER_SECONDS = 60
+_BAD_INPUT = ValueError, msgspec.ValidationError, PlanError, ClientDisconnect, asyncio.TimeoutError
 _STATUS = {
     Fault.BAD_REQUEST: 400,
     Fault.SIGNATURE: 403,
@@ -111,7 +112,7 @@ class Relay:
                     return await handler(request, study, signer)
             except Refused as refusal:
                 return _refusal(refusal)
-            except (msgspec.DecodeError, PlanError, ClientDisconnect, asyncio.TimeoutError):
+            except _BAD_INPUT:
                 return _refusal(Refused(Fault.BAD_REQUEST))
             except (OSError, sqlite3.Error) as error:
                 logging.getLogger(__name__).error(
@@ -145,7 +146,7 @@ class Relay:
     async def _open(self, request: Request, study: str, signer: Signer) -> Response:
         body = io.BytesIO()
         await _read_body(request, signer, body, _ROSTER_BYTES)
-        keys = msgspec.json.decode(body.read(), type=wire.Opening).keys
+        keys = wire.decode(body.read(), wire.Opening).keys
         if keys[0] != signer.key:
             raise Refused(Fault.NOT_A_LEAD)
         for key in keys:

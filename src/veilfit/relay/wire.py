@@ -2,13 +2,15 @@
 
 import enum
 import hashlib
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
 
 from veilfit.errors import PlanError
 from veilfit.protocol.identity import Identity, public_key
+
+T = TypeVar("T")
 
 VERSION = 1
 # On every response, which tells a relay from a proxy's page or another server.
@@ -97,6 +99,16 @@ class Signer(msgspec.Struct, frozen=True):
         """`target` is the path from /v1 on, with its query. No envelope starts like this."""
         fields = "veilfit relay request", method, target, *msgspec.structs.astuple(self)
         return "\n".join(map(str, fields)).encode()
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    """A Delivery is MessagePack, and all else JSON. Raises ValueError."""
+    codec = msgspec.msgpack if kind is Delivery else msgspec.json
+    try:
+        decoded: T = codec.decode(data, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(error) from None
+    return decoded
 
 
 def digest(data: bytes) -> str:
