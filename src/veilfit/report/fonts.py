@@ -12,7 +12,7 @@ def families_for(characters: Iterable[str]) -> dict[str, str | None]:
     """A family for each character, or None where no font has it. Few families serve all."""
     found: dict[str, str | None] = dict.fromkeys(characters)
     wanted = set(found)
-    for family, path in _candidates():
+    for family, path in _candidates() if wanted else ():
         if not wanted:
             break
         try:

@@ -7,9 +7,11 @@ from io import BytesIO
 from typing import Any
 
 import matplotlib
+from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from veilfit.report import fonts
 from veilfit.report.figures.style import FONT_SIZE, Chart
@@ -27,8 +29,8 @@ _HOUSE: dict[Any, Any] = _LITERAL | {
     "font.size": FONT_SIZE,
     "axes.formatter.useoffset": False,
     "lines.linewidth": 1.4,
-    # Many journals refuse Matplotlib's default, Type 3.
-    "pdf.fonttype": 42,
+    # An SVG keeps its text as text, for editing.
+    "svg.fonttype": "none",
     "svg.hashsalt": "veilfit",
 }
 # Without dates, the same result gives the same files.
@@ -51,6 +53,10 @@ def render(
         page = figure.get_tightbbox(canvas.get_renderer()).padded(0.08)  # type: ignore[no-untyped-call]
         files = {}
         for format in formats:
+            # Many journals refuse Type 3 fonts, and embedding TrueType takes longer than all else.
+            outlines = [patheffects.Normal()] if format == "pdf" else []
+            for text in figure.findobj(Text):
+                text.set_path_effects(outlines)
             figure.savefig(buffer := BytesIO(), format=format, bbox_inches=page, **_OPTIONS[format])
             files[format] = buffer.getvalue()
     return files
