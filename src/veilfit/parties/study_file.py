@@ -4,6 +4,7 @@ It is JSON, and the signature covers its meaning, so line ends and indents may c
 """
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from cryptography.exceptions import InvalidSignature
 from veilfit.errors import PlanError
 from veilfit.protocol.identity import Identity, public_key
 from veilfit.protocol.study import Study
+from veilfit.store.home import Home
 
 FORMAT = 1
 MAX_STUDY_BYTES = 32 << 20
@@ -38,12 +40,29 @@ class StudyFile:
         """What stores call the study."""
         return self.study.fingerprint.hex()
 
+    def keep(self, home: Home) -> None:
+        home.sql("INSERT OR REPLACE INTO files VALUES (?, ?)", self.name, self.text)
+
 
 def sign_study(study: Study, mailbox: str, lead: Identity) -> StudyFile:
     file = _File(FORMAT, mailbox, dict(study.document), "")
     file.signature = lead.sign(_signed(file)).hex()
     text = json.dumps(msgspec.to_builtins(file), indent=2, ensure_ascii=False)
     return StudyFile(study, mailbox, text + "\n")
+
+
+def find_study(home: Home, given: str) -> StudyFile:
+    """By its file or, once this party knows it, by the start of its fingerprint."""
+    start = given.replace(" ", "").lower()
+    if not re.fullmatch(r"[0-9a-f]{8,64}", start) or Path(given).exists():
+        return read_study(Path(given))
+    found = home.sql("SELECT file FROM files WHERE study LIKE ?", f"{start}%")
+    if len(found) != 1:
+        raise PlanError(
+            f"{len(found) or 'No'} studies that were created or approved from {home.folder} have a "
+            f"fingerprint that starts with {start}. Give the study's file."
+        )
+    return parse_study(found[0][0])
 
 
 def read_study(path: Path) -> StudyFile:

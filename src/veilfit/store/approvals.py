@@ -1,5 +1,6 @@
 """The studies that a site's steward has approved, and how each stands."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -55,15 +56,19 @@ def put(home: Home, approval: Approval) -> None:
     home.sql("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?)", *row)
 
 
-def put_papers(home: Home, study: str, file: str, page: list[Section]) -> None:
+def put_page(home: Home, study: str, page: list[Section]) -> None:
     shown = msgspec.json.encode(page).decode()
-    home.sql("INSERT OR REPLACE INTO papers VALUES (?, ?, ?)", study, file, shown)
+    home.sql("INSERT OR REPLACE INTO pages VALUES (?, ?)", study, shown)
 
 
-def papers(home: Home, study: str) -> tuple[str, list[Section]]:
-    """The study file, and the page that the steward saw."""
-    [(file, page)] = home.sql("SELECT file, page FROM papers WHERE study = ?", study)
-    return file, msgspec.json.decode(page, type=list[Section])
+def page(home: Home, study: str) -> list[Section]:
+    """The page that the steward last approved."""
+    [(shown,)] = home.sql("SELECT page FROM pages WHERE study = ?", study)
+    return msgspec.json.decode(shown, type=list[Section])
+
+
+def page_hash(page: list[Section]) -> str:
+    return hashlib.sha256(msgspec.json.encode(page)).hexdigest()
 
 
 def _read(study: str, status: Status, terms: str, digest: bytes) -> Approval:

@@ -123,7 +123,8 @@ def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
 
 
 def hold(home: Home, study: str, dataset: str, spends: Mapping[str, Spend | None]) -> None:
-    """Enter a newly approved study. `spends` has each analysis by name, in the plan's order."""
+    """Enter a study that has not answered. `spends` has each analysis, in the plan's order."""
+    home.sql("DELETE FROM ledger WHERE study = ? AND NOT answered", study)
     require_room(account(home, dataset), list(spends.values()))
     for position, (name, spend) in enumerate(spends.items()):
         planned = (spend.rho, spend.colluding) if spend else (None, None)

@@ -28,6 +28,10 @@ def entries(home: Home, study: str | None = None) -> list[Entry]:
         raise broken(home, "an entry cannot be read") from None
 
 
+def mentions(home: Home, study: str, digest: str) -> bool:
+    return bool(home.sql("SELECT 1 FROM log WHERE study = ? AND instr(entry, ?)", study, digest))
+
+
 def verify(home: Home) -> tuple[int, str]:
     """The number of entries and the last hash. Call it in a transaction."""
     count, previous = 0, ""

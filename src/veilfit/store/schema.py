@@ -6,13 +6,13 @@ APPLICATION_ID = int.from_bytes(b"VEIL", "big")
 TABLES = (
     "CREATE TABLE identity (seed BLOB NOT NULL)",
     # The studies that this party leads, and the replies so far to each one's current step.
-    """CREATE TABLE led (
-        study TEXT PRIMARY KEY, file TEXT NOT NULL, since TEXT NOT NULL, problem TEXT)""",
+    "CREATE TABLE led (study TEXT PRIMARY KEY, since TEXT NOT NULL, problem TEXT)",
     "CREATE TABLE replies (study TEXT, site INTEGER, data BLOB, PRIMARY KEY (study, site))",
     # The studies that its steward has approved. No row is ever deleted.
     """CREATE TABLE approvals (
         study TEXT PRIMARY KEY, status TEXT NOT NULL, terms TEXT NOT NULL, digest BLOB NOT NULL)""",
-    "CREATE TABLE papers (study TEXT PRIMARY KEY, file TEXT NOT NULL, page TEXT NOT NULL)",
+    "CREATE TABLE pages (study TEXT PRIMARY KEY, page TEXT NOT NULL)",
+    "CREATE TABLE files (study TEXT PRIMARY KEY, file TEXT NOT NULL)",
     # The protocol's state, by field; `position` numbers the items of a field that only grows.
     """CREATE TABLE states (
         study TEXT, role TEXT, field TEXT, position INTEGER, value BLOB NOT NULL,

@@ -1,4 +1,4 @@
-"""A protocol state on disk. Only what changed is written, so late rounds cost what early ones do."""
+"""A protocol state on disk. Only what changed is written, so a late round costs no more."""
 
 import itertools
 from typing import Any, Generic, TypeVar
@@ -11,7 +11,7 @@ from veilfit.store.home import Home, Role, StoreError
 S = TypeVar("S", bound=msgspec.Struct)
 
 # These fields only grow, so each item has a row.
-_GROWING: dict[str, type] = {"totals": list, "answered": dict}
+_GROWING: dict[str, type] = {"sketches": list, "totals": list, "answered": dict}
 
 
 class StateStore(Generic[S]):

@@ -1,0 +1,138 @@
+"""`veilfit site approve`, `run` and `revoke`: the steward's commands."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from veilfit.cli.output import AsJson, Out, deliver, say
+from veilfit.cli.running import (
+    Address,
+    Ca,
+    Once,
+    StudyName,
+    Teller,
+    mailbox_of,
+    settled,
+    show,
+    take_part,
+)
+from veilfit.errors import ProtocolError, VeilfitError
+from veilfit.report.text import printable
+
+if TYPE_CHECKING:
+    from veilfit.store.approvals import Section
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def approve(
+    study: StudyName,
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, or a database URL.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose budget and ledger this data uses.")
+    ] = None,
+    mapping: Annotated[
+        Path | None, typer.Option("--map", metavar="FILE", help="How to read DATA for the plan.")
+    ] = None,
+    mailbox: Address = None,
+    ca: Ca = None,
+) -> None:
+    """Check your data, read what a study asks of it, and decide. Nothing is sent."""
+    from veilfit.parties import approval
+    from veilfit.parties.study_file import find_study
+    from veilfit.store.home import Home
+
+    with Home() as home:
+        file, address = find_study(home, study), mailbox and settled(mailbox)
+        try:
+            proposal = approval.propose(
+                home, file, data, dataset=dataset, mapping=mapping, mailbox=address, ca=ca
+            )
+        except approval.DataProblems as found:
+            for problem in found.problems:
+                say("Problem", problem)
+            raise
+        # This checks the address and the certificate file, and contacts nobody.
+        me = file.study.site_number(home.identity().public)
+        with mailbox_of(home, file, me, proposal.approval.terms.mailbox, ca, patient=False):
+            _print_page(proposal.page)
+        if not (yes or _agrees()):
+            raise VeilfitError("Not approved, and nothing was sent. To approve, answer yes.")
+        approval.approve(home, proposal)
+    show(f"Approved. Next: veilfit site run {study}")
+
+
+@app.command()
+def run(
+    study: StudyName,
+    once: Once = False,
+    out: Out = None,
+    as_json: AsJson = False,
+    mailbox: Address = None,
+    ca: Ca = None,
+) -> None:
+    """Answer an approved study until its result comes. It can be stopped and started again."""
+    from veilfit.parties import record
+    from veilfit.parties.site import serving
+    from veilfit.parties.study_file import find_study
+    from veilfit.report.files import prepare_folder
+    from veilfit.report.reading import parse_result
+    from veilfit.store.home import Home
+
+    with Home() as home, serving(home, file := find_study(home, study), Teller()) as site:
+        if out:
+            prepare_folder(out)
+        if not site.finished:
+            terms, me = site.approval.terms, file.study.site_number(home.identity().public)
+            address = settled(mailbox) if mailbox else terms.mailbox
+            ca = ca or (Path(terms.ca) if terms.ca else None)
+            with mailbox_of(home, file, me, address, ca, patient=not once) as box:
+                take_part(site, box, once)
+        for analysis, figures in record.findings(home, file.name).items():
+            for what, value in figures.items():
+                shown = "unknown" if value is None else f"{value:.4g}"
+                say("At this site", f"Analysis {analysis!r}: {what}: {shown}")
+    assert site.result_json is not None
+    result = parse_result(site.result_json, "The lead's result")
+    own = {"fingerprint": file.name, "plan": file.study.plan.document()}
+    if any(result.get(key) != value for key, value in own.items()):
+        raise ProtocolError("The lead's result is not that of the approved plan. Ask the lead why.")
+    deliver(result, out, as_json)
+
+
+@app.command()
+def revoke(study: StudyName) -> None:
+    """End a study for good, and erase its keys. What was sent stays sent."""
+    from veilfit.parties import approval
+    from veilfit.parties.study_file import find_study
+    from veilfit.store.home import Home
+
+    with Home() as home:
+        before = approval.revoke(home, find_study(home, study))
+    if before == "approved":
+        show("Revoked, and its keys are erased. Tell the lead: the study cannot finish now.")
+    else:
+        show(f"The study was already over ({before}), and its keys are erased.")
+
+
+def _print_page(page: list["Section"]) -> None:
+    """Wrapped lines hang, so that no text from the plan can pass for a line of the page."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(width=None if sys.stdout.isatty() else 120)
+    for section in page:
+        print(f"\n{section.heading}")
+        for line in section.lines:
+            parts = Text(printable(line)).wrap(console, max(20, min(120, console.width) - 6))
+            print("  " + "\n      ".join(part.plain.rstrip() for part in parts))
+    print(flush=True)
+
+
+def _agrees() -> bool:
+    print("Approve this study? [yes/no] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,162 @@
+"""A steward's decisions: to approve a study, and to end it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from veilfit import checking
+from veilfit.errors import DataError, PlanError, VeilfitError
+from veilfit.parties import data as site_data
+from veilfit.parties.budget import dataset_name
+from veilfit.parties.page import approval_page
+from veilfit.parties.study_file import StudyFile
+from veilfit.protocol.site import SiteState
+from veilfit.store import approvals, ledger, log
+from veilfit.store.approvals import Approval, Section, Status, Terms
+from veilfit.store.home import Home
+from veilfit.store.states import StateStore
+from veilfit.tables import read
+
+_OVER = {
+    "finished": "This study has finished here",
+    "revoked": "This study was revoked here",
+    "ended": "This study ended here when the site's data changed",
+}
+
+
+class StudyOver(VeilfitError):
+    def __init__(self, status: Status) -> None:
+        super().__init__(
+            f"{_OVER[status]}. Its keys are erased, and it can never be approved or answered "
+            "again. For more, the lead must create a new study."
+        )
+
+
+class DataProblems(DataError):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("The data does not fit the plan, so nothing was approved. See above.")
+        self.problems = problems
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What the steward is shown, and what a yes would store."""
+
+    file: StudyFile
+    approval: Approval
+    page: list[Section]
+
+
+def propose(
+    home: Home,
+    file: StudyFile,
+    data: str,
+    *,
+    dataset: str | None = None,
+    mapping: Path | None = None,
+    mailbox: str | None = None,
+    ca: Path | None = None,
+) -> Proposal:
+    """Check the data and the budget. Approving again may only say where things have moved."""
+    study, key = file.study, home.identity().public
+    if key not in study.keys[1:]:
+        raise PlanError(
+            f"The key in {home.folder} is not on this study's roster. Use the same VEILFIT_HOME "
+            "as for `veilfit key`, or send the lead this key for a new study: " + key
+        )
+    earlier = approvals.find(home, file.name)
+    if earlier and earlier.status != "approved":
+        raise StudyOver(earlier.status)
+    map_path = str(mapping.absolute()) if mapping else None
+    table, digest = site_data.read(study, key, data, map_path)
+    checked = checking.check(study.models, table)
+    if checked.problems:
+        raise DataProblems(checked.problems)
+    source, content = read.storable(data), site_data.content_hash(data)
+    known = site_data.known_as(home, source, content)
+    if dataset is None:
+        names = [earlier.terms.dataset] if earlier else known
+        dataset = names[0] if names else read.dataset_name(data, mapping)
+    terms = Terms(
+        source,
+        map_path,
+        mailbox or (earlier.terms if earlier else file).mailbox,
+        str(ca.absolute()) if ca else earlier and earlier.terms.ca,
+        dataset_name(dataset),
+        content,
+    )
+    approval = Approval(file.name, "approved", terms, digest)
+    _require_same_data(home, approval)
+    account = ledger.account(home, terms.dataset, without=file.name)
+    ledger.require_room(account, [model.spend for model in study.models])
+    aliases = [name for name in known if name != terms.dataset]
+    return Proposal(file, approval, approval_page(study, key, terms, checked, account, aliases))
+
+
+def approve(home: Home, proposal: Proposal) -> None:
+    file, approval = proposal.file, proposal.approval
+    # The steward may have taken minutes, so all that could have changed is checked again.
+    with home.alone(file.name, "site"), home.transaction():
+        if approvals.find(home, file.name):
+            require_approved(home, file.name)
+        _require_same_data(home, approval)
+        if not has_answered(home, file.name):
+            spends = {model.name: model.spend for model in file.study.models}
+            ledger.hold(home, file.name, approval.terms.dataset, spends)
+        file.keep(home)
+        approvals.put(home, approval)
+        approvals.put_page(home, file.name, proposal.page)
+        text = f"The steward approved the study for data set {approval.terms.dataset!r}."
+        log.append(home, file.name, "approved", text, page=approvals.page_hash(proposal.page))
+
+
+def revoke(home: Home, file: StudyFile) -> Status:
+    """Returns how the study stood. This works beside a running site, which then stops."""
+    with home.transaction():
+        approval = find_approval(home, file.name)
+        if approval.status == "approved":
+            close(home, approval, "revoked", "The steward revoked the study.")
+    return approval.status
+
+
+def close(home: Home, approval: Approval, status: Status, why: str) -> None:
+    """End a study for good, inside a transaction."""
+    site_states(home, approval.study).erase(keep=("round", "result_json"))
+    approvals.put(home, replace(approval, status=status))
+    log.append(home, approval.study, status, f"{why} Its keys were erased.")
+
+
+def find_approval(home: Home, study: str) -> Approval:
+    if (approval := approvals.find(home, study)) is None:
+        raise PlanError(
+            f"This study has not been approved in {home.folder}. Run `veilfit site approve` first; "
+            "a changed plan or roster is a new study."
+        )
+    return approval
+
+
+def require_approved(home: Home, study: str) -> Approval:
+    approval = find_approval(home, study)
+    if approval.status != "approved":
+        raise StudyOver(approval.status)
+    return approval
+
+
+def site_states(home: Home, study: str) -> StateStore[SiteState]:
+    return StateStore(home, study, "site", SiteState)
+
+
+def has_answered(home: Home, study: str) -> bool:
+    """The set-up, which is round 0, uses no rows."""
+    return bool(site_states(home, study).field("round"))
+
+
+def _require_same_data(home: Home, wanted: Approval) -> None:
+    if not has_answered(home, wanted.study):
+        return
+    earlier = find_approval(home, wanted.study)
+    if (earlier.digest, earlier.terms.dataset) != (wanted.digest, wanted.terms.dataset):
+        raise DataError(
+            f"This site has already answered from data set {earlier.terms.dataset!r}, in "
+            f"{earlier.terms.data}, and cannot change to other data or another data set. Give "
+            "the same data, or revoke the study and ask the lead for a new one."
+        )

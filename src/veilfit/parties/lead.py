@@ -1,0 +1,183 @@
+"""The lead of a real study: it stores each step before sending it, and resumes from there."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from veilfit.errors import PlanError, ProtocolError, listing
+from veilfit.models.custom.plugins import pin
+from veilfit.parties.exchange import Tell, step_name
+from veilfit.parties.study_file import StudyFile, sign_study
+from veilfit.plan.schema import Plan
+from veilfit.protocol import envelope
+from veilfit.protocol.coordinator import Coordinator, CoordinatorState, SiteRefused
+from veilfit.protocol.envelope import BadEnvelope
+from veilfit.protocol.identity import public_key
+from veilfit.protocol.study import Study
+from veilfit.store.home import Home, now
+from veilfit.store.states import StateStore
+
+MAX_NAME = 100
+# All that outlives a study: its result, and the message that brings it to the sites.
+_KEPT = "round", "awaiting", "outbox", "result_json"
+
+
+def draft_study(home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str) -> StudyFile:
+    """`sites` maps names to public keys. Nothing is stored."""
+    for name, key in sites.items():
+        if not (name.isprintable() and 0 < len(name) <= MAX_NAME):
+            raise PlanError(
+                f"{name!r:.120} cannot name a site. Use 1 to {MAX_NAME} printable characters."
+            )
+        try:
+            public_key(key)
+        except PlanError as error:
+            raise PlanError(f"Site {name!r}: {error}") from None
+    identity = home.identity()
+    return sign_study(Study.create(pin(plan), identity.public, sites), mailbox, identity)
+
+
+def keep_study(home: Home, file: StudyFile) -> None:
+    with home.transaction():
+        home.sql("INSERT INTO led VALUES (?, ?, NULL)", file.name, now())
+        file.keep(home)
+        _states(home, file).save(CoordinatorState())
+
+
+@dataclass(frozen=True)
+class Status:
+    finished: bool
+    # 0 is the set-up.
+    round: int
+    # When the lead stored the current step.
+    since: str
+    awaited: list[str]
+    answered: list[str]
+    # What stopped the last run.
+    problem: str | None
+
+
+def status(home: Home, file: StudyFile, unread: Iterable[bytes] = ()) -> Status:
+    """`unread` is what lies in the mailbox. This works beside a running lead."""
+    with home.transaction(writes=False):
+        since, problem = _require_led(home, file)
+        states = _states(home, file)
+        round, awaiting = states.field("round"), states.field("awaiting")
+        heard = {
+            site for (site,) in home.sql("SELECT site FROM replies WHERE study = ?", file.name)
+        }
+    for data in unread:
+        try:
+            header = envelope.verify(file.study, data).header
+        except BadEnvelope:
+            continue
+        if (header.kind, header.round) == (awaiting, round):
+            heard.add(header.sender)
+    names = dict(zip(file.study.sites, file.study.site_names, strict=True))
+    awaited = [name for site, name in names.items() if awaiting and site not in heard]
+    answered = [name for name in names.values() if name not in awaited]
+    return Status(not awaiting, round, since, awaited, answered, problem)
+
+
+def forget_outcome(home: Home, file: StudyFile) -> None:
+    """After this a finished study sends nothing, so its mailbox stays deleted."""
+    if status(home, file).finished:
+        with home.transaction():
+            _states(home, file).erase(keep=tuple(name for name in _KEPT if name != "outbox"))
+
+
+@contextmanager
+def leading(home: Home, file: StudyFile, tell: Tell) -> Iterator["Lead"]:
+    _require_led(home, file)
+    with home.alone(file.name, "lead"):
+        yield Lead(home, file, tell)
+
+
+class Lead:
+    def __init__(self, home: Home, file: StudyFile, tell: Tell) -> None:
+        self._home, self._file, self._tell = home, file, tell
+        self._states = _states(home, file)
+        self._coordinator = Coordinator(file.study, home.identity(), self._states.load())
+        for (data,) in home.sql("SELECT data FROM replies WHERE study = ?", file.name):
+            self._coordinator.receive(data)
+        # Replies are stored only once the lead has to wait, so a quick round writes none.
+        self._unstored: dict[int, bytes] = {}
+
+    @property
+    def result_json(self) -> bytes | None:
+        return self._coordinator.state.result_json
+
+    @property
+    def finished(self) -> bool:
+        return self.result_json is not None
+
+    def take(self, messages: list[bytes]) -> list[bytes]:
+        outgoing: list[bytes] = []
+        refusals: dict[int, SiteRefused] = {}
+        for data in messages:
+            try:
+                sender = envelope.parse(data).header.sender
+                if step := self._receive(sender, data):
+                    outgoing, refusals = step, {}
+            except BadEnvelope as error:
+                self._tell("Passed over", str(error))
+            except SiteRefused as refusal:
+                refusals[sender] = refusal
+            except ProtocolError as error:
+                raise self._stopped(error) from None
+        # A site that refused may have answered since, after an upgrade.
+        for sender, refused in refusals.items():
+            if self._file.study.site_names[sender - 1] in self._coordinator.awaited:
+                raise self._stopped(refused)
+        if outgoing and not self.finished:
+            self._tell("Progress", f"All sites have answered. This is {self._step}.")
+        return outgoing
+
+    def standing(self) -> list[bytes]:
+        return self._coordinator.state.outbox
+
+    def rest(self) -> None:
+        if self._unstored:
+            with self._home.transaction():
+                for site, data in self._unstored.items():
+                    row = self._file.name, site, data
+                    self._home.sql("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", *row)
+            self._unstored = {}
+        self._tell("Waiting", f"For {listing(self._coordinator.awaited, 20)}, in {self._step}.")
+
+    @property
+    def _step(self) -> str:
+        return step_name(self._coordinator.state.round)
+
+    def _receive(self, sender: int, data: bytes) -> list[bytes]:
+        coordinator, name = self._coordinator, self._file.name
+        missing = len(coordinator.awaited)
+        if step := coordinator.receive(data):
+            with self._home.transaction():
+                self._states.save(coordinator.state)
+                self._home.sql("DELETE FROM replies WHERE study = ?", name)
+                query = "UPDATE led SET since = ?, problem = NULL WHERE study = ?"
+                self._home.sql(query, now(), name)
+                if self.finished:
+                    self._states.erase(keep=_KEPT)
+            self._unstored = {}
+        elif len(coordinator.awaited) < missing:
+            self._unstored[sender] = data
+        return step
+
+    def _stopped(self, error: ProtocolError) -> ProtocolError:
+        self._home.sql("UPDATE led SET problem = ? WHERE study = ?", str(error), self._file.name)
+        return error
+
+
+def _states(home: Home, file: StudyFile) -> StateStore[CoordinatorState]:
+    return StateStore(home, file.name, "lead", CoordinatorState)
+
+
+def _require_led(home: Home, file: StudyFile) -> tuple[str, str | None]:
+    for since, problem in home.sql("SELECT since, problem FROM led WHERE study = ?", file.name):
+        return since, problem
+    raise PlanError(
+        f"This study was not created from {home.folder}. Its lead runs this with the same "
+        "VEILFIT_HOME as `veilfit study create`; a steward uses `veilfit site`."
+    )

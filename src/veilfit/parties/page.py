@@ -1,0 +1,186 @@
+"""The approval page, as plain data. What needs most care comes last, next to the question."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from veilfit.checking import Checked
+from veilfit.errors import listing
+from veilfit.models.base import Model
+from veilfit.parties.budget import exact_warning
+from veilfit.parties.data import columns_used
+from veilfit.parties.study_file import spoken
+from veilfit.plan.analyses import Analysis
+from veilfit.plan.schema import Rules
+from veilfit.privacy.combined import MIXED, combined
+from veilfit.protocol.gate import OPENS
+from veilfit.protocol.study import LEAD, Study
+from veilfit.store.approvals import Section, Terms
+from veilfit.store.ledger import Account
+
+# The lead's free text is cut here, so that it cannot push other lines out of sight.
+_LONGEST_TEXT = 600
+
+_SCHEMES = {
+    "threshold": "masked, and encrypted under a key of which every site holds a share",
+    "ckks": "masked, and encrypted under a key of which every site holds a share",
+    "masks": "masked, without the default's second layer of threshold encryption",
+}
+
+_EXACT_RISKS = [
+    "- A lead who chooses its queries to do so can recover one of your rows in two rounds, and "
+    "find the largest value at any one site.",
+    "- Two analyses whose rows differ by one person reveal that person.",
+    "- A term that is not zero only at your site shows your site's figures, and a count by time "
+    "step can show one patient.",
+    "- The rules guard against accidents, not against a lead who means harm.",
+]
+_RISKS = [
+    "If all the other sites work with the lead, they can subtract their numbers and see yours.",
+    "Whoever carries the messages sees who takes part, and each message's size and time.",
+    "False numbers from another site are not detected, and any party can stall the study.",
+    "What has been sent cannot be taken back, and veilfit has had no outside audit.",
+]
+
+
+def approval_page(
+    study: Study, key: str, terms: Terms, checked: Checked, account: Account, aliases: list[str]
+) -> list[Section]:
+    """`account` leaves this study out. `aliases` are other names that the data has had."""
+    exact = [repr(model.name) for model in study.models if not model.spend]
+    risks = [f"Without epsilon ({listing(exact)}), totals protect sites and not people:"]
+    return [
+        Section("The study", list(_parties(study, key, terms))),
+        Section("Your data", list(_data(study, terms, checked))),
+        Section("What each analysis opens", list(_analyses(study, checked))),
+        Section("Rules", list(_rules(study.plan.rules))),
+        Section("Privacy budget", list(_budget(study, account, aliases))),
+        Section("What is not protected", (risks + _EXACT_RISKS if exact else []) + _RISKS),
+        Section(
+            "Fingerprint",
+            [
+                spoken(study.fingerprint.hex()),
+                "Compare it with the lead by telephone. Approve only if it is the same, and you "
+                "know that the other sites' keys are really theirs.",
+            ],
+        ),
+    ]
+
+
+def _parties(study: Study, key: str, terms: Terms) -> Iterator[str]:
+    if study.plan.title:
+        yield f"Title: {_cut(repr(study.plan.title))}"
+    yield f"Its lead has the key {study.keys[LEAD]}"
+    yield f"{len(study.sites)} sites take part, and it cannot finish without any one of them:"
+    for name, theirs in zip(study.site_names, study.keys[1:], strict=True):
+        marks = ["you"] * (theirs == key) + ["also the lead"] * (theirs == study.keys[LEAD])
+        yield f"- {_cut(repr(name))}{''.join(f' ({mark})' for mark in marks)}: {theirs}"
+    yield f"Messages travel through {_cut(terms.mailbox)}"
+    yield f"No row leaves. Your sums leave {_SCHEMES[study.plan.scheme]}."
+
+
+def _data(study: Study, terms: Terms, checked: Checked) -> Iterator[str]:
+    yield f"{terms.data} has {checked.rows:,} rows, and is data set {terms.dataset!r}."
+    if terms.mapping:
+        yield f"It is read as {terms.mapping} says."
+    columns = columns_used(study)
+    yield f"Columns used ({len(columns):,}): {', '.join(map(repr, columns))}."
+    yield from checked.remarks
+    yield "Keep these columns as they are: a change after your first answer ends the study."
+
+
+def _analyses(study: Study, checked: Checked) -> Iterator[str]:
+    yield (
+        "The lead sees only totals over all sites. Every site sees the queries, which can hold "
+        "pooled figures, and the result."
+    )
+    # Analyses that open the same things are listed together, since a plan may hold hundreds.
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for analysis, model in zip(study.plan.analysis, study.models, strict=True):
+        title = f"{model.name!r} ({_settings(analysis)}) uses {checked.usable[model.name]:,} rows."
+        alike.setdefault(tuple(_opens(model)), []).append(title)
+    for lines, titles in alike.items():
+        yield from titles
+        subject = "It takes" if len(titles) == 1 else f"Each of these {len(titles)} takes"
+        yield f"{subject} {lines[0]}"
+        yield from lines[1:]
+
+
+def _settings(analysis: Analysis) -> str:
+    keys = analysis.model_dump(exclude_none=True, exclude_defaults=True)
+    shown = [f"{k} = {_cut(repr(v))}" for k, v in keys.items() if k not in ("name", "model")]
+    return ", ".join([analysis.model, *shown])
+
+
+def _opens(model: Model[Any]) -> Iterator[str]:
+    allowed = [(what, 1) for what in OPENS if model.gated]
+    allowed += [(query.opens, most) for query, most in model.allowance.items() if most]
+    yield f"at most {sum(most for _, most in allowed):,} rounds, and opens:"
+    for what, most in allowed:
+        yield f"- {what}, {'once' if most == 1 else f'up to {most:,} times'}"
+    for caution in model.cautions:
+        yield f"- Caution: {caution}"
+
+
+def _rules(rules: Rules) -> Iterator[str]:
+    usual = Rules()
+    weaker = [
+        f"- {name} = {getattr(rules, name)} (default {getattr(usual, name)}): {meaning}."
+        for name, is_weaker, meaning in (
+            ("min_cell", rules.min_cell < usual.min_cell, "smaller groups of people can show"),
+            (
+                "max_terms_per_row",
+                rules.max_terms_per_row > usual.max_terms_per_row,
+                "a model with this many terms can come close to describing single rows",
+            ),
+            (
+                "allow_subsets",
+                rules.allow_subsets > usual.allow_subsets,
+                "a total may leave sites out, and subtraction can then expose yours",
+            ),
+        )
+        if is_weaker
+    ]
+    yield (
+        f"An exact analysis needs {rules.min_sites} sites with a usable row, a pooled count of "
+        f"{rules.min_cell} for events and each level, and at most {rules.max_terms_per_row:g} "
+        "terms a row."
+    )
+    yield "WEAKER THAN THE DEFAULT:" if weaker else "No rule is weaker than the default."
+    yield from weaker
+
+
+def _budget(study: Study, account: Account, aliases: Sequence[str]) -> Iterator[str]:
+    spends = [model.spend for model in study.models if model.spend]
+    if not spends:
+        yield "This study is exact: it adds no noise. The ledger records that no epsilon covers it."
+    else:
+        whole = combined(spends, len(study.sites))
+        rho = whole["rho"]
+        yield (
+            f"This study will spend epsilon {whole['epsilon']:.4g} (delta {whole['delta']:g}), if "
+            f"no more than {whole['colluding']} of the sites reveal their noise. If all the others "
+            f"do, it is {whole['epsilon_if_all_others_collude']:.4g}."
+        )
+        taken = account.spent + account.held + rho
+        yield (
+            f"Data set {account.dataset!r} has a lifetime budget of {account.epsilon:g} (delta "
+            f"{account.delta:g}) and has spent {account.as_epsilon(account.spent):.4g}. This and "
+            f"other approved studies take it to {account.as_epsilon(taken):.4g}. What is left then "
+            f"is room for a study of epsilon {account.as_epsilon(account.left(after=rho)):.4g}."
+        )
+        if len(spends) < len(study.models):
+            yield f"Warning: {MIXED}"
+        if account.exact:
+            yield f"Warning: {exact_warning(account)}"
+    if aliases:
+        names = listing(list(map(repr, aliases)))
+        yield (
+            f"Warning: This data was approved before as data set {names}. Each name has its own "
+            "ledger, so use one name for the same people."
+        )
+
+
+def _cut(text: str) -> str:
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    return f"{text[:_LONGEST_TEXT]}... ({len(text) - _LONGEST_TEXT:,} more characters in the file)"
