@@ -1,0 +1,86 @@
+"""Which counts to withhold, so that no small one can be worked out from the rest.
+
+A withheld count is safe if some other table shows the same figures and differs in it. That table
+must keep every count on its side of `min_cell`, and above zero, so it does not help a reader to
+know which of the withheld counts are the small ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from veilfit.arrays import Bools, Ints
+
+
+def is_small(counts: Any, min_cell: int) -> Bools:
+    """An empty cell describes nobody."""
+    return np.asarray((counts > 0) & (counts < min_cell))
+
+
+def hide_in_column(counts: Ints, min_cell: int) -> Bools | None:
+    """For counts whose total is shown. None if no choice of them hides the small ones."""
+    rises, falls = _room(counts, min_cell)
+    # A second column that is withheld and unbounded takes up any change.
+    free = np.ones(len(counts), bool)
+    small = is_small(counts, min_cell)
+    hidden = _cover(
+        np.column_stack([small, ~free]),
+        np.column_stack([rises, free]),
+        np.column_stack([falls, free]),
+    )
+    return None if hidden is None else hidden[:, 0]
+
+
+def hide_in_table(counts: Ints, min_cell: int) -> tuple[Bools, Bools]:
+    """For levels by groups, with the overall column last.
+
+    Returns the cells to withhold, and the columns whose totals must be withheld as well.
+    """
+    closed = is_small(counts.sum(axis=0), min_cell)
+    if not closed.any():
+        rises, falls = _room(counts, min_cell)
+        # Within a row, the overall count moves with a group's, where another group's moves against.
+        rises[:, -1], falls[:, -1] = falls[:, -1].copy(), rises[:, -1].copy()
+        if (hidden := _cover(is_small(counts, min_cell), rises, falls)) is not None:
+            return hidden, closed
+    # Without the overall column, each group stands alone.
+    hidden, closed[-1] = np.ones(counts.shape, bool), True
+    for group in np.flatnonzero(~closed):
+        if (found := hide_in_column(counts[:, group], min_cell)) is None:
+            closed[group] = True
+        else:
+            hidden[:, group] = found
+    return hidden, closed
+
+
+def _room(counts: Ints, min_cell: int) -> tuple[Bools, Bools]:
+    # With min_cell = 2 a small count can only be 1, so it has to be allowed across.
+    at_top = (counts == min_cell - 1) & (min_cell > 2)
+    return (counts > 0) & ~at_top, (counts > 1) & (counts != min_cell)
+
+
+def _cover(small: Bools, rises: Bools, falls: Bools) -> Bools | None:
+    """Puts each small cell at a corner of a withheld rectangle, around which one person can move.
+
+    Rectangles are chosen by position. A choice by size would tell how large the withheld cells are.
+    """
+    hidden, covered = small.copy(), np.zeros_like(small)
+    rows, columns = small.shape
+    for row, column in np.argwhere(small):
+        if covered[row, column]:
+            continue
+        possible = np.zeros_like(small)
+        for up, down in (rises, falls), (falls, rises):
+            possible |= up[row, column] & down[row] & down[:, column, None] & up
+        possible[row] = possible[:, column] = False
+        if not possible.any():
+            return None
+        shown = (~hidden).astype(float)
+        # Of equal choices: one that spares the overall column, then the nearest level.
+        shown[:, -1] *= 1.1
+        distance = np.abs(np.arange(rows) - row)[:, None] / (100 * rows)
+        loss = shown[row] + shown[:, column, None] + shown + distance
+        other_row, other_column = divmod(int(np.where(possible, loss, np.inf).argmin()), columns)
+        corners = np.ix_([row, other_row], [column, other_column])
+        hidden[corners] = covered[corners] = True
+    return hidden
