@@ -1,18 +1,38 @@
 """`veilfit.rehearse`: the Python face of a study whose parties all run here."""
 
+import copy
+import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from veilfit.errors import AnalysisRefused
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from veilfit.errors import AnalysisRefused, PlanError
+from veilfit.models import build_models
+from veilfit.models.base import Model
+from veilfit.models.custom.functions import Functions, Job
+from veilfit.models.custom.plugins import pin
+from veilfit.models.custom.summing import Sum
+from veilfit.plan.analyses.custom import MOST_ROUNDS
 from veilfit.plan.files import read_plan
 from veilfit.plan.schema import Plan, Rules, parse_plan
+from veilfit.protocol.study import Build
 from veilfit.report.progress import round_progress
 from veilfit.results import Fit, Result
 from veilfit.stage import Stage
-from veilfit.tables.sites import Data, Sites, site_tables
+from veilfit.tables.sites import Data, Maps, Sites, site_tables
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
+
+T = TypeVar("T")
+
+# Stands in a rehearsal's plan where a study's would name a plug-in.
+_PYTHON_OBJECT = "<Python object>"
 
 
 class Rehearsal:
@@ -54,32 +74,101 @@ class Rehearsal:
         """A baseline table: `group ~ columns`, or `~ columns`."""
         return self._fit("table1", {"formula": formula, **keys})
 
-    def fedavg(self, formula: str, **keys: Any) -> Fit:
-        """A model trained by federated averaging."""
-        return self._fit("fedavg", {"formula": formula, **keys})
+    def fedavg(self, formula: str, *, network: Any = None, **keys: Any) -> Fit:
+        """A model trained by federated averaging: logistic for a 0/1 response, else linear.
 
-    def _fit(self, model: str, keys: Mapping[str, Any]) -> Fit:
+        `network` is a torch.nn.Module that gives one number for each row of terms, or a function
+        that builds one from the number of terms. It is left unchanged.
+        """
+        if network is None:
+            return self._fit("fedavg", {"formula": formula, **keys})
+        if "plugin" in keys:
+            raise PlanError("Give a network or a plugin, not both.")
+        keys = {"formula": formula, "plugin": _PYTHON_OBJECT, **keys}
+        return self._fit("fedavg", keys, _around_network(network))
+
+    def sum(self, fn: Callable[[pd.DataFrame], Any]) -> Any:
+        """The sealed total of `fn(rows)` over the sites.
+
+        It may return a number, an array, a dict of numbers, a Series or a DataFrame.
+        """
+        return self._perform_job(Sum(self._sites.tables, fn))
+
+    def minimize(self, fn: Callable[..., Any], x0: ArrayLike, **keys: Any) -> "OptimizeResult":
+        """`scipy.optimize.minimize` on the sealed total of `fn(rows, x)`, with SciPy's keywords.
+
+        With `jac=True`, `fn` returns its gradient too. Functions given as `jac` or `hess` also
+        take `(rows, x)`, and are summed.
+        """
+        from veilfit.models.custom.minimizing import Minimize
+
+        return self._perform_job(Minimize(self._sites.tables, fn, x0, keys))
+
+    def consensus(
+        self,
+        build: Callable[[pd.DataFrame], Any],
+        *,
+        l1: ArrayLike = 0.0,
+        l2: ArrayLike = 0.0,
+        rho: float | None = None,
+        tolerance: float = 1e-4,
+        max_iterations: int = 1000,
+        solve: Mapping[str, Any] | None = None,
+    ) -> "OptimizeResult":
+        """Minimise the sum of the sites' cvxpy problems, plus l1 |x| + l2/2 |x|^2, by ADMM.
+
+        `build(rows)` returns a Problem of one variable, or a Problem and the Variable that the
+        sites share. `solve` holds keywords for cvxpy's `Problem.solve`.
+        """
+        from veilfit.models.custom.consensus import Consensus
+        from veilfit.solvers.admm import Settings
+
+        if not (0 < tolerance < math.inf and (rho is None or 0 < rho < math.inf)):
+            raise PlanError("rho and tolerance must be above 0.")
+        if max_iterations not in range(1, MOST_ROUNDS):
+            raise PlanError(f"max_iterations must be a whole number from 1 to {MOST_ROUNDS - 1:,}.")
+        settings = Settings(rho or 1.0, rho is None, tolerance, max_iterations)
+        job = Consensus(self._sites.tables, build, {"l1": l1, "l2": l2}, settings, solve or {})
+        return self._perform_job(job)
+
+    def _perform_job(self, job: Job[T]) -> T:
+        # Of the defaults, only the plan's own keys apply; epsilon is there to be refused.
+        wanted = {*Plan.model_fields, *Rules.model_fields, "epsilon"}
+        keys = {key: value for key, value in self._defaults.items() if key in wanted}
+        plan = single_analysis_plan("custom", keys | {"formula": "~ 1", "plugin": _PYTHON_OBJECT})
+        model = Functions(plan, job)
+        (entry,) = perform(plan, self._sites, lambda _: [model])["analyses"].values()
+        if "refused" in entry:
+            raise model.refusal or AnalysisRefused(entry["refused"])
+        for text in [*self._sites.notes, *job.warnings]:
+            warnings.warn(text, stacklevel=3)
+        return model.result
+
+    def _fit(self, model: str, keys: Mapping[str, Any], build: Build | None = None) -> Fit:
         plan = single_analysis_plan(model, {**self._defaults, **keys})
-        (fit,) = self._run(plan, stacklevel=4).values()
+        (fit,) = self._run(plan, stacklevel=4, build=build).values()
         if "refused" in (entry := fit.to_dict()):
             raise AnalysisRefused(entry["refused"])
         return fit
 
-    def _run(self, plan: Plan, stacklevel: int) -> Result:
-        result = Result(perform(self._sites.complete(plan), self._sites))
+    def _run(self, plan: Plan, stacklevel: int, build: Build | None = None) -> Result:
+        result = Result(perform(self._sites.complete(plan), self._sites, build))
         for text in result.warnings:
             warnings.warn(text, stacklevel=stacklevel)
         return result
 
 
-def rehearse(data: Data, site_column: str | None = None, **defaults: Any) -> Rehearsal:
+def rehearse(
+    data: Data, site_column: str | None = None, *, maps: Maps = None, **defaults: Any
+) -> Rehearsal:
     """Set up a study on this machine, with the protocol and the bytes of a real one.
 
     `data` is a list of files, one for each site; a dict of DataFrames or files by site name; or
-    one file or DataFrame that `site_column` splits. Other keywords, such as `scheme`, `rules` and
-    `columns`, are plan keys that every model call then takes as given.
+    one file or DataFrame that `site_column` splits. `maps` is a map file, or a dict of them by
+    site name. Other keywords, such as `scheme`, `rules` and `columns`, are plan keys that every
+    model call then takes as given.
     """
-    return Rehearsal(site_tables(data, site_column), defaults)
+    return Rehearsal(site_tables(data, site_column, maps), defaults)
 
 
 def single_analysis_plan(model: str, keys: Mapping[str, Any]) -> Plan:
@@ -92,9 +181,27 @@ def single_analysis_plan(model: str, keys: Mapping[str, Any]) -> Plan:
     return parse_plan(top | {"analysis": [analysis]})
 
 
-def perform(completed: Plan, sites: Sites) -> dict[str, Any]:
-    """Rehearse a completed plan, and return what result.json holds."""
+def _around_network(network: Any) -> Build:
+    from veilfit.models import fedavg
+
+    def build(plan: Plan) -> list[Model[Any]]:
+        (model,) = build_models(plan)
+        assert isinstance(model, fedavg.FedAvg)
+        # A module is callable too, but is no function of the number of terms.
+        built = hasattr(network, "state_dict") and not isinstance(network, type)
+        model.network = (lambda _: copy.deepcopy(network)) if built else network
+        return [model]
+
+    return build
+
+
+def perform(completed: Plan, sites: Sites, build: Build | None = None) -> dict[str, Any]:
+    """Rehearse a completed plan, and return what result.json holds.
+
+    `build` makes the models around Python objects. Without it, plug-ins are pinned as in a study.
+    """
+    plan = completed if build else pin(completed)
     with round_progress() as on_round:
-        result = Stage(completed, sites.tables).run(on_round)
+        result = Stage(plan, sites.tables, build or build_models).run(on_round)
     result["rehearsal"]["notes"][:0] = sites.notes
     return result

@@ -25,6 +25,7 @@ class Stage:
         lead, identities = Identity(), [Identity() for _ in tables]
         roster = {table.site: key.public for table, key in zip(tables, identities, strict=True)}
         self.study = Study.create(plan, lead.public, roster, build)
+        self.study.shared = True
         self.coordinator = Coordinator(self.study, lead)
         self.sites = [
             Site(self.study, identity, prepare(self.study, table))
@@ -60,6 +61,7 @@ class Stage:
 
     def run(self, on_round: OnRound | None = None) -> dict[str, Any]:
         """The result, with what only a rehearsal can add to it."""
+        self.coordinator.resumable = False
         while (finished := self.coordinator.state.result_json) is None:
             if on_round:
                 on_round(self.coordinator.state.round)

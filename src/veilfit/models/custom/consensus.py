@@ -1,0 +1,147 @@
+"""`study.consensus`: ADMM whose local steps are the user's cvxpy problems."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from veilfit.arrays import Floats
+from veilfit.errors import PlanError, VeilfitError
+from veilfit.models.custom.functions import Job, Total
+from veilfit.solvers import admm
+from veilfit.solvers.problem import Penalty, drive
+from veilfit.tables.table import Table
+
+try:
+    import cvxpy
+except ImportError:
+    raise VeilfitError(
+        'study.consensus needs cvxpy. Install it with: pip install "veilfit[cvxpy]"'
+    ) from None
+
+cp: Any = cvxpy
+
+
+class _Local:
+    """A site's problem plus rho/2 |x - centre|^2, compiled once with both as parameters."""
+
+    def __init__(self, built: Any, solving: Mapping[str, Any]) -> None:
+        problem, self.x = _problem_and_variable(built)
+        self.solving = solving
+        self.sign = -1 if isinstance(problem.objective, cp.Maximize) else 1
+        self.objective = problem.objective.expr
+        self.rho, self.pull = cp.Parameter(nonneg=True), cp.Parameter(self.x.size)
+        # Multiplied out, since a product of two parameters would compile anew in every round.
+        flat = cp.vec(self.x, order="C")
+        proximal = self.rho / 2 * cp.sum_squares(flat) - self.pull @ flat
+        self.problem = cp.Problem(
+            cp.Minimize(self.sign * self.objective + proximal), problem.constraints
+        )
+        self.last: admm.SiteIterate | None = None
+        self.inaccurate = False
+
+    def advance(self, z: Floats, rho: float) -> Floats:
+        last = self.last or admm.SiteIterate(z, np.zeros(len(z)), rho)
+        gap = last.x - z
+        dual = last.dual + last.rho * gap
+        self.rho.value, self.pull.value = rho, rho * z - dual
+        self.problem.solve(**self.solving)
+        if self.problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            raise VeilfitError(
+                f"cvxpy finds the problem {self.problem.status}. Check its constraints and bounds"
+            )
+        self.inaccurate = self.problem.status != cp.OPTIMAL
+        x = np.asarray(self.x.value, np.float64).ravel()
+        self.last = admm.SiteIterate(x, dual, rho)
+        value = self.sign * np.asarray(self.objective.value).item()
+        return np.concatenate([[gap @ gap, value], x + dual / rho])
+
+
+def _problem_and_variable(built: Any) -> tuple[Any, Any]:
+    match built:
+        case cp.Problem() if len(built.variables()) == 1:
+            problem, x = built, built.variables()[0]
+        case (cp.Problem() as problem, cp.Variable() as x):
+            if not any(x is used for used in problem.variables()):
+                raise VeilfitError("the variable that build returns is not in its problem")
+        case _:
+            raise VeilfitError(
+                "build must return a cvxpy Problem of one variable, or a pair of a Problem and "
+                "the Variable that the sites share"
+            )
+    if problem.is_mixed_integer():
+        raise VeilfitError("the problem has integer variables, so it is not convex")
+    if not problem.is_dcp():
+        part = "constraints are" if problem.objective.is_dcp() else "objective is"
+        raise VeilfitError(
+            f"the problem's {part} not convex by cvxpy's rules (DCP), and ADMM needs that"
+        )
+    if x.is_complex():
+        raise VeilfitError("the shared variable must be real")
+    return problem, x
+
+
+class Consensus(Job[OptimizeResult]):
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        build: Any,
+        penalties: Mapping[str, Any],
+        settings: admm.Settings,
+        solving: Mapping[str, Any],
+    ) -> None:
+        super().__init__(tables)
+        self.settings = settings
+        self.locals: list[_Local] = self.at_each_site(lambda rows: _Local(build(rows), solving))
+        self.shape = self.locals[0].x.shape
+        self.require_alike(
+            [local.x.shape for local in self.locals],
+            "The shared variable has the shape",
+            "Give it one shape, whatever the rows.",
+        )
+        self.require_alike(
+            ["minimised" if local.sign > 0 else "maximised" for local in self.locals],
+            "The objective is",
+            "Do the same at every site.",
+        )
+        self.penalty = Penalty(*(self._weights(key, penalties[key]) for key in ("l1", "l2")))
+
+    def _weights(self, key: str, given: Any) -> Floats:
+        try:
+            weights = np.broadcast_to(np.asarray(given, np.float64), self.shape).ravel()
+            if ((weights >= 0) & (weights < np.inf)).all():
+                return weights
+        except (TypeError, ValueError):
+            pass
+        raise PlanError(f"{key} must be a number of 0 or more, or such of the shape {self.shape}.")
+
+    def site(self, site: int, query: Floats) -> Floats:
+        return self.locals[site].advance(query[1:], float(query[0]))
+
+    def lead(self, total: Total) -> OptimizeResult:
+        def propose(asked: admm.Consensus) -> admm.Proposals | None:
+            opened = total([asked.rho, *asked.z], 2 + len(asked.z))
+            return admm.Proposals(float(opened[0]), float(opened[1]), opened[2:])
+
+        trace = admm.Trace()
+        solution = drive(admm.admm(self.penalty, len(self.names), self.settings, trace), propose)
+        if not solution.converged:
+            self.warnings.append(
+                f"ADMM has not converged within max_iterations = {solution.iterations}: the sites "
+                f"still differ by {trace.primal[-1]:.2g}. Raise it, or check that some point "
+                "meets all sites' constraints and that the pooled problem is bounded."
+            )
+        if any(local.inaccurate for local in self.locals):
+            self.warnings.append(
+                "cvxpy calls a site's last solution inaccurate. Try another solver."
+            )
+        return OptimizeResult(
+            x=solution.beta.reshape(self.shape),
+            fun=self.locals[0].sign * (solution.value + self.penalty.value(solution.beta)),
+            success=solution.converged,
+            nit=solution.iterations,
+            iterates=np.reshape(trace.z, (-1, *self.shape)),
+            primal=np.array(trace.primal),
+            dual=np.array(trace.dual),
+        )
