@@ -1,5 +1,6 @@
 """`veilfit try`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +12,22 @@ from veilfit.errors import VeilfitError
 
 def try_plan(
     paths: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(
             metavar="[PLAN] DATA...",
-            help="The plan, then a file for each site, or one file with --site-column.",
+            help="The plan, then a file or database URL for each site, or one with --site-column.",
         ),
     ],
     site_column: Annotated[
         str | None, typer.Option(metavar="COL", help="The column that names each row's site.")
+    ] = None,
+    maps: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map",
+            metavar="[SITE=]FILE",
+            help="How to read a site's data, or every site's: local names, codes, sheet.",
+        ),
     ] = None,
     model: Annotated[str | None, typer.Option(help="With --formula, in place of a plan.")] = None,
     formula: Annotated[str | None, typer.Option(help="As in R.")] = None,
@@ -32,18 +41,33 @@ def try_plan(
     from veilfit.plan.files import plan_text, read_plan
     from veilfit.rehearsal import perform, single_analysis_plan
     from veilfit.report import files
-    from veilfit.tables.sites import site_tables
+    from veilfit.tables.sites import named_sources, site_tables
 
     if model is not None and formula is not None:
         plan = single_analysis_plan(model, {"formula": formula})
     elif model is None and formula is None and len(paths) > 1:
-        plan = read_plan(paths.pop(0))
+        plan = read_plan(Path(paths.pop(0)))
     else:
         raise VeilfitError("Give a plan and its data, or both --model and --formula and the data.")
     if out:
         files.prepare_folder(out)
-    sites = site_tables(paths, site_column)
+    sites = site_tables(paths, site_column, _by_site(maps or [], named_sources(paths)), plan)
     plan = sites.complete(plan)
     if save_plan:
         files.write_whole(save_plan, plan_text(plan))
     deliver(perform(plan, sites), out, as_json)
+
+
+def _by_site(maps: list[str], sites: Iterable[str]) -> dict[str, str]:
+    """A map file without a site's name is for the sites that have none of their own."""
+    given: dict[str, str] = {}
+    for option in maps:
+        site, file = "", option
+        if "=" in option and not Path(option).is_file():
+            site, file = option.split("=", 1)
+        if site in given:
+            whom = f"site {site!r}" if site else "all sites"
+            raise VeilfitError(f"Two map files are for {whom}. Write --map SITE=FILE for each.")
+        given[site] = file
+    shared = given.pop("", None)
+    return (dict.fromkeys(sites, shared) if shared else {}) | given

@@ -1,7 +1,7 @@
 """Cells as the numbers or levels that the plan's dictionary says they are."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,16 @@ import pandas as pd
 from veilfit.arrays import Floats, Ints
 from veilfit.errors import listing
 from veilfit.plan.columns import UNDECLARED, Column, Dictionary, level_key
+from veilfit.tables.hashing import EXACT_BELOW
+from veilfit.tables.numerals import Doubtful, has_marks
 from veilfit.tables.table import Table
 
 MISSING = -1
-_ALWAYS_MISSING = ("", "NA", "NaN")
+_ALWAYS_MISSING = ("", "NA", "NaN", "nan")
+# A column's bad values are reported one by one up to here, and the rest together.
+_MOST_VALUES = 10
+# Up to here columns are taken one by one, which copies nothing twice.
+_NARROW = 200
 
 
 class Distinct(NamedTuple):
@@ -22,19 +28,27 @@ class Distinct(NamedTuple):
     cells: list[object]
     keys: list[float | str]
 
-    def first_row(self, index: int) -> int:
-        return int(np.argmax(self.rows == index))
-
 
 def distinct(table: Table, name: str, column: Column) -> Distinct:
-    rows, uniques = pd.factorize(table.column(name))
-    declared = set(map(level_key, column.missing or ()))
+    try:
+        rows, uniques = pd.factorize(table.column(name))
+    except (TypeError, NotImplementedError):
+        raise table.error(f"column {name!r} holds lists or records, not single values.") from None
+    missing = set(map(level_key, column.missing or ()))
+    listed = set(map(level_key, column.categories))
+    declared = missing | listed
+    labels = table.labels(name)
     renumber = np.full(len(uniques) + 1, MISSING)
     cells: list[object] = []
     keys = []
     for index, cell in enumerate(uniques.tolist()):
-        key = level_key(cell)
-        if key not in declared and str(cell).strip() not in _ALWAYS_MISSING:
+        key = cell if type(cell) is float else level_key(cell)
+        if cell in labels and key not in declared and level_key(labels[cell]) in declared:
+            cell, key = labels[cell], level_key(labels[cell])
+        elif isinstance(cell, Doubtful) and key not in missing:
+            key = cell.text
+        blank = isinstance(key, str) and str(cell).strip() in _ALWAYS_MISSING
+        if key in listed or not (key in missing or blank):
             renumber[index] = len(cells)
             cells.append(cell)
             keys.append(key)
@@ -45,41 +59,67 @@ def codes(table: Table, name: str, column: Column) -> Ints:
     """Each row's index among the column's declared levels or values, or MISSING."""
     found = distinct(table, name, column)
     position = {level_key(level): index for index, level in enumerate(column.categories)}
-    for index, key in enumerate(found.keys):
-        if key not in position:
-            raise table.error(
-                f"column {name!r} holds {found.cells[index]!r:.40}, but the plan allows only "
-                f"{listing(column.categories)}. Recode it, or add it to the plan's dictionary.",
-                found.first_row(index),
-            )
-    return np.array([*(position[key] for key in found.keys), MISSING], np.int64)[found.rows]
+    numeric = not any(isinstance(key, str) for key in position)
+
+    def problem(cell: object) -> str:
+        advice = "Correct it, map it in a map file (--map), or add it to the plan's dictionary."
+        label = table.labels(name).get(cell)
+        return (
+            f"column {name!r} holds {_shown(cell)}{f' ({label!r})' if label else ''}, but the plan "
+            f"allows only {listing(column.categories)}. "
+            + (_mark_advice(cell) if numeric and has_marks(cell) else advice)
+        )
+
+    _reject(table, name, found, [key not in position for key in found.keys], problem)
+    known = [position.get(key, MISSING) for key in found.keys]
+    return np.array([*known, MISSING], np.int64)[found.rows]
 
 
 def identifiers(table: Table, name: str, column: Column) -> Floats:
     """A number from zero up for each different value, or NaN for a missing cell."""
     found = distinct(table, name, column)
-    number: dict[float | str, int] = {}
-    numbered = [number.setdefault(key, len(number)) for key in found.keys]
+    number: dict[object, int] = {}
+    numbered = [
+        number.setdefault(_identity(cell, key), len(number))
+        for cell, key in zip(found.cells, found.keys, strict=True)
+    ]
     return np.array([*numbered, np.nan], np.float64)[found.rows]
 
 
+def _identity(cell: object, key: float | str) -> object:
+    # Long account numbers can differ where their floats do not.
+    return str(cell).strip() if isinstance(key, float) and abs(key) >= EXACT_BELOW else key
+
+
 def stored_as_numbers(table: Table, names: Sequence[str]) -> list[bool]:
-    dtypes = table.frame.dtypes.tolist()
-    return [dtypes[position].kind in "biuf" for position in table.positions(names)]
+    """Whether each column is plain numbers, with no text and no value labels."""
+    dtypes = table.sample.dtypes.tolist()
+    labelled = bool(table.origin.labels)
+    return [
+        dtypes[position].kind in "biuf" and not (labelled and table.labels(name))
+        for name, position in zip(names, table.positions(names), strict=True)
+    ]
 
 
 def numbers(table: Table, names: Sequence[str], dictionary: Dictionary) -> Floats:
-    """A rows-by-names matrix, with NaN for a missing cell."""
+    """A new rows-by-names matrix, with NaN for a missing cell."""
+    if table.streamed:
+        table = table.with_frame(table.frame)
     ready = np.array(stored_as_numbers(table, names), dtype=bool)
     positions = np.array(table.positions(names), dtype=int)
-    matrix = np.empty((len(table.frame), len(names)), order="F")
-    matrix[:, ready] = table.frame.take(positions[ready], axis=1).to_numpy(float, na_value=np.nan)
+    matrix = np.empty((table.row_count, len(names)), order="F")
+    if len(names) > _NARROW:
+        matrix[:, ready] = _floats(table.frame.take(positions[ready], axis=1))
+    else:
+        for index in np.flatnonzero(ready).tolist():
+            matrix[:, index] = _floats(table.column_at(positions[index]))
     declared = np.array([name in dictionary for name in names], dtype=bool)
     for index in np.flatnonzero(declared | ~ready).tolist():
         name = names[index]
         column = dictionary.get(name, UNDECLARED)
         if column.values:
-            matrix[:, index] = np.array([*column.values, np.nan])[codes(table, name, column)]
+            if not (ready[index] and np.isin(matrix[:, index], column.values).all()):
+                matrix[:, index] = np.array([*column.values, np.nan])[codes(table, name, column)]
         elif not ready[index]:
             matrix[:, index] = _parse(table, name, column)
         elif column.missing:
@@ -88,13 +128,54 @@ def numbers(table: Table, names: Sequence[str], dictionary: Dictionary) -> Float
     return matrix
 
 
+def _floats(data: "pd.DataFrame | pd.Series[Any]") -> Any:
+    if isinstance(data, pd.Series) and isinstance(data.dtype, np.dtype):
+        return data.to_numpy()
+    return data.to_numpy(float, na_value=np.nan)
+
+
 def _parse(table: Table, name: str, column: Column) -> Floats:
     found = distinct(table, name, column)
-    for index, key in enumerate(found.keys):
-        if isinstance(key, str):
-            raise table.error(
-                f"column {name!r} holds numbers, but also {found.cells[index]!r:.40}. Correct the "
-                "cell, or declare it in the plan's dictionary under missing or levels.",
-                found.first_row(index),
-            )
-    return np.array([*found.keys, np.nan], np.float64)[found.rows]
+
+    def problem(cell: object) -> str:
+        advice = (
+            "Correct the cell, or list it under missing in the plan's dictionary or in a map file "
+            "(--map)."
+        )
+        return f"column {name!r} needs numbers, but holds {_shown(cell)}. " + (
+            _mark_advice(cell) if has_marks(cell) else advice
+        )
+
+    _reject(table, name, found, [isinstance(key, str) for key in found.keys], problem)
+    values = [np.nan if isinstance(key, str) else key for key in found.keys]
+    return np.array([*values, np.nan], np.float64)[found.rows]
+
+
+def _reject(
+    table: Table, name: str, found: Distinct, bad: list[bool], problem: Callable[[object], str]
+) -> None:
+    indices = np.flatnonzero(bad).tolist()
+    # One setting cures all the cells with decimal or thousands marks, so they are one problem.
+    marked = [index for index in indices if has_marks(found.cells[index])]
+    others = sorted(set(indices).difference(marked))
+    for group in [marked] * bool(marked) + [[index] for index in others[:_MOST_VALUES]]:
+        table.reject(problem(found.cells[group[0]]), np.flatnonzero(np.isin(found.rows, group)))
+    if rest := others[_MOST_VALUES:]:
+        table.reject(
+            f"column {name!r} holds {len(rest):,} more such values, from "
+            f"{_shown(found.cells[rest[0]])} on.",
+            np.flatnonzero(np.isin(found.rows, rest)),
+        )
+
+
+def _mark_advice(cell: object) -> str:
+    cause = (
+        "Its mark may be a decimal or a thousands mark."
+        if isinstance(cell, Doubtful)
+        else "It has a decimal comma or a thousands mark that the file does not settle."
+    )
+    return f'{cause} Set decimal = "," or decimal = "." in a map file (--map).'
+
+
+def _shown(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else repr(str(cell)[:40])

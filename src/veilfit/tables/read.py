@@ -1,42 +1,151 @@
-"""Files as tables."""
+"""A site's file, database or DataFrame as a table."""
 
+import importlib
+import re
 import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import pandas as pd
 
-from veilfit.errors import DataError
+from veilfit.errors import DataError, PlanError
+from veilfit.plan import syntax
+from veilfit.plan.analyses import Analysis, FormulaAnalysis
+from veilfit.plan.formula import columns_of, has_dot
 from veilfit.plan.schema import Plan
+from veilfit.tables.large import Frames, Streamed, joined
+from veilfit.tables.renaming import Renaming
+from veilfit.tables.sitemap import read_map
+from veilfit.tables.sources.request import Request
 from veilfit.tables.table import Table
 
+# A Parquet file or database table with more cells than this is streamed.
+HELD_CELLS = 10_000_000
 
-def site_name(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+# Any other ending is text. Readers load on first use, since each brings a library.
+_READERS = {
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "workbook"),
+    **dict.fromkeys([".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"], "packages"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+}
 
 
-def read_site(data: str, site: str, plan: Plan, mapping: Path | None = None) -> Table:
-    """A site's table, from a path or a database URL, as its map file says to read it."""
-    return read_table(Path(data), site)
+def read_site(
+    data: str | pd.DataFrame,
+    site: str,
+    plan: Plan | None,
+    mapping: Path | None = None,
+    *,
+    also: Sequence[str] = (),
+    problems: list[DataError] | None = None,
+) -> Table:
+    """A site's table, from a path or a database URL, as its map file says to read it.
 
-
-def read_table(path: Path, site: str) -> Table:
-    """Read a CSV file, plain or gzipped."""
+    If the plan names all its columns, only those and the ones in `also` are read. A check passes
+    `problems` to gather the rows that cannot be read.
+    """
+    uses = [_named_columns(analysis) for analysis in plan.analysis] if plan else []
+    named = list(dict.fromkeys([*(name for names, _ in uses for name in names), *also]))
+    complete = bool(uses) and all(whole for _, whole in uses)
+    request = Request(site, read_map(mapping), named, complete, problems)
+    if isinstance(data, pd.DataFrame):
+        return _table(data, request, "row", typed=True) if mapping else Table(site, data)
+    if is_url(data):
+        _refuse_unused_keys(request, "database")
+        return _chunked(lambda: _reader("database").frames(data, request), request, ordered=False)
+    path = Path(data)
+    kind = _READERS.get(path.suffix.lower(), "text")
+    _refuse_unused_keys(request, kind)
     try:
-        # pandas would rename a repeated header, and take a surplus cell for a row label.
-        top = pd.read_csv(path, header=None, nrows=2, dtype=str, keep_default_na=False)
-        frame = pd.read_csv(
-            path,
-            keep_default_na=False,
-            na_values=["", "NA"],
-            skip_blank_lines=False,
-            low_memory=False,
+        with path.open("rb") as file:
+            if kind != "text" and not file.read(1):
+                raise request.error(f"{path} is empty.")
+        if kind == "parquet":
+            return _chunked(lambda: _reader(kind).frames(path, request), request, ordered=True)
+        frame = _reader(kind).read(path, request)
+    except (OSError, EOFError, zlib.error) as error:
+        # It may be a mistyped URL.
+        shown = re.sub(r":[^:\\]*@", ":***@", data)
+        reason = getattr(error, "strerror", None) or error
+        raise request.error(f"cannot read {shown}: {reason}.") from None
+    return _table(frame, request, "line" if kind == "text" else "row", typed=kind == "packages")
+
+
+def is_url(data: str) -> bool:
+    return "://" in data
+
+
+def storable(data: str) -> str:
+    """What may be stored and shown: an absolute path, or a URL without its password."""
+    if not is_url(data):
+        return str(Path(data).absolute())
+    database = _reader("database")
+    return str(database.without_password(database.parse_url(data)))
+
+
+def site_name(data: str) -> str:
+    """A file's name, or a database's, without its endings."""
+    if is_url(data):
+        url = _reader("database").parse_url(data)
+        data = url.database or url.host or "database"
+    return Path(re.sub(r"(?i)\.gz$", "", Path(data).name)).stem
+
+
+def dataset_name(data: str, mapping: Path | None = None) -> str:
+    return (is_url(data) and read_map(mapping).table) or site_name(data)
+
+
+def _named_columns(analysis: Analysis) -> tuple[list[str], bool]:
+    """The columns that an analysis names, and whether it uses no others."""
+    if not isinstance(analysis, FormulaAnalysis):
+        columns = getattr(analysis, "columns", None)
+        return list(columns or ()), bool(columns)
+    # A broken formula is reported where its analysis is named.
+    with suppress(PlanError):
+        response, right = syntax.parse(analysis.formula)
+        names = [*columns_of([response, right]), *analysis.role_columns.values()]
+        whole = analysis.predictors is not None or not has_dot(right)
+        return [*names, *(analysis.predictors or ())], whole
+    return [], True
+
+
+def _reader(kind: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"veilfit.tables.sources.{kind}")
+    except ModuleNotFoundError as error:
+        if error.name != "sqlalchemy":
+            raise
+        raise DataError("Reading a database needs an extra: pip install 'veilfit[sql]'") from None
+
+
+def _refuse_unused_keys(request: Request, kind: str) -> None:
+    """A query that is silently ignored would fit other rows than the steward means."""
+    if kind != "database" and (request.options.table or request.options.query):
+        raise request.error(
+            "the map file has a table or query, but the data is a file. Give the database's URL, "
+            "such as sqlite:///file.db."
         )
-    except pd.errors.EmptyDataError:
-        raise DataError(f"Site {site!r}: {path} is empty.") from None
-    except (OSError, ValueError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or str(error).strip()
-        raise DataError(f"Site {site!r}: cannot read {path} as UTF-8 CSV: {reason}.") from None
-    frame.columns = pd.Index([name.strip() for name in top.iloc[0]])
-    frame.index += 2
-    # The copy joins the columns into one block, which makes every later selection fast.
-    return Table(site, frame.loc[:, frame.columns != ""].copy(), "line")
+    if kind not in ("text", "workbook") and request.options.skip_lines:
+        raise request.error("skip_lines in the map file is for text files and workbooks only.")
+
+
+def _table(frame: pd.DataFrame, request: Request, unit: str, typed: bool) -> Table:
+    renaming = Renaming([str(name) for name in frame.columns.tolist()], request)
+    return Table(request.site, renaming.apply(frame, typed), unit, None, renaming.origin)
+
+
+def _chunked(source: Frames, request: Request, ordered: bool) -> Table:
+    def renamed() -> Iterator[pd.DataFrame]:
+        return (_table(frame, request, "row", typed=True).frame for frame in source())
+
+    held: list[pd.DataFrame] = []
+    cells = 0
+    for frame in source():
+        table = _table(frame, request, "row", typed=True)
+        held.append(table.frame)
+        cells += table.frame.size
+        if len(held) > 1 and (request.options.chunk_rows or cells > HELD_CELLS):
+            return Streamed(table, renamed, ordered)
+    return Table(request.site, joined(held, ordered), "row", None, table.origin)

@@ -1,60 +1,91 @@
 """A rehearsal's data as one table for each site."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from veilfit.errors import DataError
+from veilfit.arrays import Bools, Ints
+from veilfit.errors import DataError, listing
 from veilfit.plan.columns import UNDECLARED, level_label
 from veilfit.plan.schema import Plan
 from veilfit.sums.fixed import MAX_SITES
 from veilfit.tables import cells
 from veilfit.tables.draft import complete_plan
-from veilfit.tables.read import read_table, site_name
-from veilfit.tables.table import Table
+from veilfit.tables.large import Part, Streamed
+from veilfit.tables.read import read_site, site_name
+from veilfit.tables.table import Table, name_key
 
 Source = str | os.PathLike[str] | pd.DataFrame
 Data = Source | Sequence[Source] | Mapping[str, Source]
 # One map file for all sites, or some by site name.
 Maps = str | os.PathLike[str] | Mapping[str, str | os.PathLike[str]] | None
 
+# Each streamed site reads the whole source in each round, so more sites than this share a copy.
+_MOST_STREAMED_SITES = 20
+
 
 @dataclass(frozen=True)
 class Sites:
     tables: list[Table]
     site_column: str | None = None
-    # About rows that belong to no site.
+    # About how the data was read, and rows that belong to no site.
     notes: Sequence[str] = ()
 
     def complete(self, plan: Plan) -> Plan:
         return complete_plan(plan, self.tables, self.site_column)
 
 
-def site_tables(data: Data, site_column: str | None, maps: Maps = None) -> Sites:
-    sources = _named(data)
-    if site_column is None:
-        if len(sources) == 1:
-            raise DataError(
-                "One table is one site, and min_sites asks for 3 or more. Give a file for each "
-                "site, or name the column that says which site a row belongs to (--site-column)."
-            )
-        return Sites([_table(name, source) for name, source in sources.items()])
-    if len(sources) != 1:
+def site_tables(
+    data: Data, site_column: str | None, maps: Maps = None, plan: Plan | None = None
+) -> Sites:
+    """With a plan, only its columns are read."""
+    sources = named_sources(data)
+    if site_column is None and len(sources) == 1:
+        raise DataError(
+            "One table is one site, and min_sites asks for 3 or more. Give a file for each "
+            "site, or name the column that says which site a row belongs to (--site-column)."
+        )
+    if site_column is not None and len(sources) != 1:
         raise DataError("A site column splits one table. Give one file, or leave the option out.")
-    return _split(_table(*sources.popitem()), site_column)
+    by_site = maps if isinstance(maps, Mapping) else dict.fromkeys(sources, maps)
+    if unknown := [name for name in by_site if name not in sources]:
+        raise DataError(
+            f"A map file is for {unknown[0]!r}, but the tables are {listing(list(sources))}."
+        )
+    tables = []
+    for name, source in sources.items():
+        mapping = by_site.get(name)
+        tables.append(
+            read_site(
+                source if isinstance(source, pd.DataFrame) else os.fspath(source),
+                name,
+                plan,
+                Path(mapping) if mapping else None,
+                also=[site_column] if site_column else [],
+            )
+        )
+    notes = [f"Site {table.site!r}: {note}" for table in tables for note in table.origin.notes]
+    if site_column is None:
+        return Sites(_spelled_alike(tables), None, notes)
+    parts, homeless = _split(tables[0], site_column)
+    if homeless:
+        notes.append(f"Rows left out since they have no {site_column!r}: {homeless:,}.")
+    return Sites(parts, site_column, notes)
 
 
-def _named(data: Data) -> dict[str, Source]:
+def named_sources(data: Data) -> dict[str, Source]:
     if isinstance(data, Mapping):
         pairs = [(str(name), source) for name, source in data.items()]
     else:
         listed = [data] if isinstance(data, str | os.PathLike | pd.DataFrame) else data
         pairs = [
-            (f"site{number}" if isinstance(s, pd.DataFrame) else site_name(Path(s)), s)
+            (f"site{number}" if isinstance(s, pd.DataFrame) else site_name(os.fspath(s)), s)
             for number, s in enumerate(listed, 1)
         ]
     named: dict[str, Source] = {}
@@ -65,26 +96,60 @@ def _named(data: Data) -> dict[str, Source]:
     return named
 
 
-def _table(name: str, source: Source) -> Table:
-    if isinstance(source, pd.DataFrame):
-        return Table(name, source)
-    return read_table(Path(source), name)
+def _spelled_alike(tables: list[Table]) -> list[Table]:
+    """Headers that differ among sites only in case take their commonest spelling."""
+    uses = Counter(name for table in tables for name in table.columns)
+    usual = {name_key(n): n for n in sorted(uses, key=lambda name: (uses[name], name))}
+    if len(usual) == len(uses):
+        return tables
+    alike = []
+    for table in tables:
+        keys = Counter(map(name_key, table.columns))
+        names = [usual[name_key(n)] if keys[name_key(n)] == 1 else n for n in table.columns]
+        if names != table.columns and not table.streamed:
+            frame = table.frame.copy(deep=False)
+            frame.columns = pd.Index(names)
+            table = table.with_frame(frame)
+        alike.append(table)
+    return alike
 
 
-def _split(table: Table, column: str) -> Sites:
-    found = cells.distinct(table, column, UNDECLARED)
-    sites: dict[float | str, list[int]] = {}
-    for index, key in enumerate(found.keys):
-        sites.setdefault(key, []).append(index)
-    if len(sites) > MAX_SITES:
-        raise DataError(
-            f"Column {column!r} names {len(sites):,} sites, and a study may have {MAX_SITES:,}."
-        )
-    tables = []
-    for key in sorted(sites, key=lambda key: (isinstance(key, str), key)):
-        spelling = min(str(found.cells[index]).strip() for index in sites[key])
-        name = spelling if isinstance(key, str) else level_label(key)
-        tables.append(Table(name, table.frame[np.isin(found.rows, sites[key])], table.unit))
-    homeless = int(table.frame[found.rows == cells.MISSING].notna().any(axis=1).sum())
-    notes = [f"Rows left out since they have no {column!r}: {homeless:,}."] if homeless else []
-    return Sites(tables, column, notes)
+def _split(table: Table, column: str) -> tuple[list[Table], int]:
+    """Each site's rows, and how many rows belong to none."""
+    names: dict[float | str, str] = {}
+    homeless = 0
+    for chunk in table.chunks():
+        found = cells.distinct(chunk, column, UNDECLARED)
+        for cell, key in zip(found.cells, found.keys, strict=True):
+            name = chunk.labels(column).get(cell) or str(cell).strip()
+            name = (
+                name if isinstance(key, str) or cell in chunk.labels(column) else level_label(key)
+            )
+            names[key] = min(name, names.get(key, name))
+        if len(names) > MAX_SITES:
+            raise DataError(
+                f"Column {column!r} names {len(names):,} sites, and a study may have {MAX_SITES:,}."
+            )
+        homeless += int(chunk.frame[found.rows == cells.MISSING].notna().any(axis=1).sum())
+    keys = sorted(names, key=lambda key: (isinstance(key, str), key))
+    if isinstance(table, Streamed) and len(keys) <= _MOST_STREAMED_SITES:
+        return [table.where(names[key], partial(_holds, column, key)) for key in keys], homeless
+    if table.streamed:
+        table = table.with_frame(table.frame)
+        found = cells.distinct(table, column, UNDECLARED)
+    site_of = _site_numbers(found, keys)
+    # NumPy sorts short integers in one pass.
+    order = np.argsort(site_of.astype(np.int16), kind="stable")
+    rows = np.split(order, np.cumsum(np.bincount(site_of, minlength=len(keys))))
+    return [Part(names[key], table, own) for key, own in zip(keys, rows, strict=False)], homeless
+
+
+def _site_numbers(found: cells.Distinct, keys: Sequence[float | str]) -> Ints:
+    """Each row's index among `keys`, or their count for a row of no such site."""
+    number = {key: index for index, key in enumerate(keys)}
+    known = [number.get(key, len(keys)) for key in found.keys]
+    return np.array([*known, len(keys)], np.int64)[found.rows]
+
+
+def _holds(column: str, key: float | str, chunk: Table) -> Bools:
+    return np.equal(_site_numbers(cells.distinct(chunk, column, UNDECLARED), [key]), 0)

@@ -1,63 +1,153 @@
 """One site's rows, and how messages point into them."""
 
+import copy
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from veilfit.arrays import Ints
 from veilfit.errors import DataError, listing, nearest
+from veilfit.tables.hashing import cell_hashes
+
+MOST_LINES = 20
 
 
-@dataclass(frozen=True, eq=False)
+class SourceLost(DataError):
+    """A table that is read anew in each round has changed, or is out of reach."""
+
+
+def name_key(name: object) -> str:
+    """What two spellings of one header share."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a table's source says besides its cells. Keys are the `name_key` of a column."""
+
+    # The source's own names for the columns that a map file renamed.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    # The value labels of Stata and SPSS, by code.
+    labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
+    # The headers of the columns that were not read.
+    unread: Sequence[str] = ()
+    # For the steward: choices made in reading.
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """The frame's index holds what `unit` counts: a file's lines, or a DataFrame's labels."""
+    """The frame's index holds what `unit` counts: a file's lines, or a DataFrame's labels.
+
+    Subclasses build `frame` only when it is asked for, so the other methods are cheaper.
+    """
 
     site: str
     frame: pd.DataFrame
     unit: str = "row"
     # A check gathers every problem here. Otherwise the first one is raised.
     problems: list[DataError] | None = None
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        names = [str(name) for name in self.frame.columns.tolist()]
-        positions = {name: index for index, name in enumerate(names)}
-        if len(positions) < len(names):
-            twice = next(name for index, name in enumerate(names) if positions[name] != index)
-            raise self.error(f"two columns are named {twice!r}. Rename or remove one.")
-        return positions
+    origin: Origin = field(default_factory=Origin)
 
     @property
-    def columns(self) -> list[str]:
-        return list(self._positions)
+    def streamed(self) -> bool:
+        """Whether the table is too large to hold, so that `chunks` reads it anew."""
+        return False
 
-    def positions(self, names: Sequence[str]) -> list[int]:
-        known = self._positions
-        if absent := [name for name in names if name not in known]:
-            hint = nearest(absent[0], known) or f" Its columns are {listing(self.columns)}."
-            raise self.error(f"there is no column {listing(list(map(repr, absent)))}.{hint}")
-        return [known[name] for name in names]
+    def chunks(self) -> Iterator["Table"]:
+        yield self
 
-    def column(self, name: str) -> "pd.Series":
-        return self.frame.iloc[:, self.positions([name])[0]]
+    @property
+    def row_count(self) -> int:
+        return len(self.frame)
+
+    @property
+    def sample(self) -> pd.DataFrame:
+        """Any frame with the table's columns and types, at no cost."""
+        return self.frame
 
     def with_frame(self, frame: pd.DataFrame) -> "Table":
-        return Table(self.site, frame, self.unit, self.problems)
+        return Table(self.site, frame, self.unit, self.problems, self.origin)
+
+    def head(self, rows: int) -> "Table":
+        return self.with_frame(self.frame.iloc[:rows])
+
+    def gathering(self, problems: list[DataError]) -> "Table":
+        twin = copy.copy(self)
+        vars(twin)["problems"] = problems
+        return twin
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [str(name) for name in self.sample.columns.tolist()]
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, name in enumerate(self.columns):
+            found.setdefault(name_key(name), []).append(position)
+        return found
+
+    def matches(self, name: str) -> list[int]:
+        """The columns of that very name, or else those that differ from it only in case."""
+        alike = self._spellings.get(name_key(name), [])
+        return [position for position in alike if self.columns[position] == name] or alike
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        found = {name: self.matches(name) for name in names}
+        for name, matches in found.items():
+            if len(matches) > 1:
+                raise self.error(
+                    f"two columns are named {name!r} (letter case and spaces aside). Rename or "
+                    "remove the duplicate header."
+                )
+        # A plan's x and X are two columns, so one cannot stand for both.
+        absent = [
+            name
+            for name, matches in found.items()
+            if not matches or (name != (own := self.columns[matches[0]]) and own in found)
+        ]
+        if absent:
+            known = [*self.columns, *self.origin.unread]
+            hint = nearest(absent[0], known) or f" Its columns are {listing(known)}."
+            raise self.error(
+                f"there is no column {listing(list(map(repr, absent)))}.{hint} A map file (--map) "
+                "can give a column's local name under [columns]."
+            )
+        return [found[name][0] for name in names]
+
+    def column(self, name: str) -> "pd.Series[Any]":
+        return self.column_at(self.positions([name])[0])
+
+    def column_at(self, position: int) -> "pd.Series[Any]":
+        return self.frame.iloc[:, position]
+
+    def labels(self, name: str) -> Mapping[Any, str]:
+        return self.origin.labels.get(name_key(name), {})
 
     def digest(self, columns: Sequence[str]) -> bytes:
         """A hash that changes when any cell of these columns does. It must stay at the site."""
         state = hashlib.sha256()
         for name in sorted(set(columns)):
-            state.update(repr((name, self.column(name).tolist())).encode())
+            state.update(repr((name, self.row_count, sorted(self.labels(name).items()))).encode())
+            state.update(self._column_digest(name))
         return state.digest()
+
+    def _column_digest(self, name: str) -> bytes:
+        return hashlib.sha256(cell_hashes(self.column(name)).astype("<u8").tobytes()).digest()
 
     def reject(self, problem: str, rows: Ints) -> None:
         """Report a problem that `rows` share, if there are any. In a check the caller goes on."""
         if not len(rows):
             return
+        if len(rows) > 1:
+            problem += likewise(self.unit, self.frame.index[np.asarray(rows)[1:]])
         error = self.error(problem, int(rows[0]))
         if self.problems is None:
             raise error
@@ -65,4 +155,12 @@ class Table:
 
     def error(self, problem: str, row: int | None = None) -> DataError:
         place = "" if row is None else f", {self.unit} {self.frame.index[row]}"
+        for name in self.columns if self.origin.aliases else ():
+            if repr(name) in problem and (alias := self.origin.aliases.get(name_key(name))):
+                problem = problem.replace(repr(name), f"{name!r} (here {alias!r})", 1)
         return DataError(f"Site {self.site!r}{place}: {problem}")
+
+
+def likewise(unit: str, places: Any) -> str:
+    """A sentence that lists the other lines or rows with the same problem."""
+    return f" Likewise {unit}{'s' * (len(places) > 1)} {listing(places, MOST_LINES)}."

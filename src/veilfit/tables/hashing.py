@@ -1,0 +1,51 @@
+"""Hashes that notice a changed cell. They do not depend on the type that a reader chose."""
+
+import hashlib
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+
+# Above this, a float no longer holds every whole number.
+EXACT_BELOW = 2**53
+
+
+def cell_hashes(column: "pd.Series[Any]") -> Hashes:
+    """The bits of each number, and 64 bits of a hash of anything else."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan)
+        if column.dtype.kind == "f" or not (np.abs(values) >= EXACT_BELOW).any():
+            return _bits(values)
+    rows, cells = pd.factorize(column)
+    return np.array([*map(_cell_hash, cells.tolist()), _cell_hash(np.nan)], np.uint64)[rows]
+
+
+def row_hashes(columns: Iterable[Hashes], rows: int) -> Hashes:
+    state = np.zeros(rows, np.uint64)
+    for hashes in columns:
+        state = mixed(state + hashes)
+    return state
+
+
+def mixed(words: Hashes) -> Hashes:
+    """SplitMix64's finaliser: a permutation in which every bit moves every other."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def _bits(values: NDArray[np.float64]) -> Hashes:
+    # Adding zero turns -0 into 0.
+    return np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
+
+
+def _cell_hash(cell: object) -> int:
+    if isinstance(cell, float | Decimal) or (isinstance(cell, int) and abs(cell) < EXACT_BELOW):
+        return int(_bits(np.array([cell], np.float64))[0])
+    text = str(cell).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")

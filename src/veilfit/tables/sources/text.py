@@ -1,0 +1,173 @@
+"""CSV and its relatives, plain or gzipped.
+
+The csv module splits the rows, since pandas pads a short row in silence and loses line numbers.
+"""
+
+import csv
+import gzip
+import io
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from veilfit.tables.numerals import read_columns
+from veilfit.tables.sources import grid
+from veilfit.tables.sources.grid import HEAD_ROWS, Row
+from veilfit.tables.sources.request import Request
+
+MAX_BYTES = 2 << 30
+# What Excel saves in.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# In order of trust: a comma also turns up inside numbers and words.
+_SEPARATORS = "\t;|,"
+_BATCH_CELLS = 200_000
+_BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"SQLite format", b"%PDF", b"\x1f\x8b")
+
+
+def read(path: Path, request: Request) -> pd.DataFrame:
+    data = _utf8(path, request)
+    stated = re.match(rb'"?sep=([ -~\t])"?[ ,;\t]*[\r\n]', data)
+    separator = request.options.separator or (stated and stated[1].decode())
+    separator = separator or max(_SEPARATORS, key=lambda s: _fit(data, s, request))
+    if b'" ' in data and separator != " ":
+        data = re.sub(rb'" +(?=[\r\n]|$|%b)' % re.escape(separator.encode()), b'"', data)
+    rows = _rows(data, separator, request, first=2 if stated else 1)
+    try:
+        return _frame(rows, separator, request, path)
+    except _Unsplit as error:
+        raise request.error(
+            f"the row that starts on line {error.args[0]} has a quote mark that is never closed, "
+            'or text after a closing one. Write a quote inside a cell as "".'
+        ) from None
+
+
+def _utf8(path: Path, request: Request) -> bytes:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        data = bytearray()
+        while len(data) <= MAX_BYTES and (block := file.read(1 << 24)):
+            data += block
+    if len(data) > MAX_BYTES:
+        raise request.error(f"{path} holds over {MAX_BYTES >> 30} GB of text. Save it as Parquet.")
+    if data.startswith(_BINARY):
+        raise request.error(
+            f"{path} is not text. Give it the ending of its format, such as .xlsx or .parquet; "
+            "name a database by its URL."
+        )
+    allowed = [request.options.encoding] if request.options.encoding else _ENCODINGS
+    readings = charset_normalizer.from_bytes(data, cp_isolation=allowed, threshold=np.inf)
+    if not readings:
+        raise request.error(
+            f"{path} is not text in {' or '.join(allowed)}. Save it as UTF-8, or set encoding in "
+            "a map file (--map)."
+        )
+    # The library's own ranking can put a code page above valid UTF-8.
+    reading = min(readings, key=lambda found: found.encoding == "cp1252")
+    if reading.encoding == "cp1252" and not request.options.encoding:
+        request.notes.append(
+            "The file is not UTF-8, and was read as Western European text (cp1252). If it is in "
+            "another script, set encoding in a map file (--map)."
+        )
+    return str(reading).removeprefix("\ufeff").removesuffix("\x1a").replace("\0", " ").encode()
+
+
+class _Unsplit(Exception):
+    """The row that starts on this line cannot be split into cells."""
+
+
+def _rows(data: bytes, separator: str, request: Request, first: int = 1) -> Iterator[Row]:
+    """The rows that hold anything, each with the line that it starts on."""
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    line = request.options.header_line or first
+    above = line - 1
+    skipped = set(request.options.skip_lines or ())
+    if skipped:
+        kept: Iterator[str] = ("" if n in skipped else text for n, text in enumerate(lines, 1))
+    else:
+        kept = lines
+    reader = csv.reader(
+        islice(kept, above, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    try:
+        for cells in reader:
+            if cells and (cells[0].strip() or "".join(cells).strip()):
+                yield Row(line, cells)
+            line = above + reader.line_num + 1
+    except csv.Error:
+        raise _Unsplit(line) from None
+
+
+def _fit(data: bytes, separator: str, request: Request) -> tuple[int, int]:
+    """How many expected names a separator reveals, and how many rows it splits alike."""
+    head: list[Row] = []
+    if separator.encode() in data:
+        with suppress(_Unsplit):
+            for row in islice(_rows(data, separator, request), HEAD_ROWS):
+                head.append(row)
+    widths = Counter(len(row.cells) for row in head if len(row.cells) > 1)
+    if not widths:
+        return 0, int(separator == ",")
+    return grid.likely_header(head, request).hits(request), max(widths.values())
+
+
+def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) -> pd.DataFrame:
+    if not (head := list(islice(rows, HEAD_ROWS))):
+        where = " from header_line on" if request.options.header_line else ""
+        raise request.error(f"{path} is empty{where}.")
+    header = grid.find_header(head, request, "line")
+    names = [name.strip() for name in header.cells]
+    kept = request.keep(names)
+    below = [row for row in head if row.line > header.line]
+    body = _even(chain(below, rows), header, below, separator, request)
+    lines = array("q")
+    parts: list[list[pa.Array]] = [[] for _ in kept]
+    last = None
+    while batch := list(islice(body, max(1000, _BATCH_CELLS // len(names)))):
+        last = batch[-1]
+        lines.extend(row.line for row in batch)
+        columns = list(zip(*(row.cells for row in batch), strict=False))
+        for part, position in zip(parts, kept, strict=True):
+            part.append(pa.array(columns[position], pa.string()))
+    if last and grid.refuse_total(last, below, request, "line"):
+        lines.pop()
+    texts = [pa.chunked_array(part, pa.string())[: len(lines)] for part in parts]
+    read = read_columns(texts, request.options.decimal, separator)
+    frame = pd.DataFrame(dict(enumerate(read)), index=np.array(lines, np.int64))
+    frame.columns = pd.Index([names[position] for position in kept], dtype=object)
+    return frame
+
+
+def _even(
+    rows: Iterator[Row], header: Row, below: list[Row], separator: str, request: Request
+) -> Iterator[Row]:
+    """Rejects rows with too few or too many cells, whose values would land in other columns."""
+    width = len(header.cells)
+    named = max(position for position, name in enumerate(header.cells, 1) if name.strip())
+    # Either the header or all the rows may end in spare separators.
+    usual = Counter(len(row.cells) for row in below).most_common(1)
+    spare = max(named, usual[0][0]) if usual else width
+    uneven: list[int] = []
+    found = 0
+    for row in rows:
+        count = len(row.cells)
+        if count == width or (count == spare and not "".join(row.cells[width:]).strip()):
+            yield row
+        else:
+            found = found or count
+            uneven.append(row.line)
+    if uneven:
+        request.reject(
+            f"the row has {found} cell{'s' * (found > 1)}, and the header on line {header.line} "
+            f"has {width}. Put quotes round a cell that holds {separator!r}, or set separator, "
+            "header_line or skip_lines in a map file (--map).",
+            "line",
+            uneven,
+        )

@@ -1,0 +1,59 @@
+"""What a plan's formulas show about its columns, before any cell is seen."""
+
+from collections import defaultdict
+
+from veilfit.plan.analyses import FormulaAnalysis
+from veilfit.plan.analyses.descriptive import DescriptiveAnalysis
+from veilfit.plan.syntax import Node
+
+
+class Uses:
+    def __init__(self) -> None:
+        self.columns: dict[str, None] = {}
+        # Taken as categories, whatever they hold.
+        self.factors: set[str] = set()
+        # The texts that each column is compared with.
+        self.texts: dict[str, list[str]] = defaultdict(list)
+        self._computed: set[str] = set()
+        self._coded: set[str] = set()
+
+    def add(self, analysis: FormulaAnalysis) -> None:
+        formula = analysis.expanded
+        self.columns |= dict.fromkeys(formula.columns)
+        self.factors.update(formula.factor_columns)
+        if isinstance(analysis, DescriptiveAnalysis):
+            self.factors.update(analysis.grouping_columns)
+        terms = [*formula.variables, *formula.strata, *formula.offsets]
+        if response := formula.response:
+            *times, outcome = (response.calls("Surv") and response.children) or [response]
+            for time in times:
+                self._walk(time)
+            terms.append(outcome)
+            if outcome.kind == "column" and outcome.value not in self.factors:
+                self._coded.add(outcome.value)
+        for node in terms:
+            if node.kind != "column":
+                self._walk(node)
+
+    def only_numbers(self, name: str) -> bool:
+        """Whether text in the column can only be a mistake."""
+        return name in self._computed and name not in self.texts
+
+    def prefers_codes(self, name: str) -> bool:
+        """Whether a labelled column is meant by its codes, as in status == 2."""
+        return name in self._coded and name not in self.texts
+
+    def _walk(self, node: Node) -> None:
+        kinds = sorted(child.kind for child in node.children)
+        if node.operators in (("==",), ("!=",)) and kinds.count("column") == 1:
+            column, other = sorted(node.children, key=lambda side: side.kind != "column")
+            if other.kind == "text":
+                self.texts[column.value].append(other.value)
+            else:
+                self._coded.add(column.value)
+                self._walk(other)
+        elif node.kind == "column":
+            self._computed.add(node.value)
+        elif not (node.calls("C", "factor") and kinds == ["column"]):
+            for child in node.children:
+                self._walk(child)
