@@ -42,6 +42,11 @@ class Labels:
     def level(self, column: str, level: str) -> str:
         return self._level_labels.get((column, level_key(level)), level)
 
+    def group(self, column: str, level: str) -> str:
+        """A level away from its column's name. Its own label needs none; a code does."""
+        own = self._level_labels.get((column, level_key(level)))
+        return own or f"{self.bare(column)}: {level}"
+
     def level_of(self, term: str) -> tuple[str, str] | None:
         """The column and level that a name such as `sex[female]` stands for."""
         return None if term in self._columns else self._level_terms.get(term)

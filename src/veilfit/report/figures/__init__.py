@@ -9,7 +9,7 @@ from veilfit.report.figures.balance import balance_chart
 from veilfit.report.figures.fitting import solver_charts, training_charts
 from veilfit.report.figures.forest import forest_charts, whole_forest
 from veilfit.report.figures.style import Chart
-from veilfit.report.figures.survival import baseline_chart, km_charts
+from veilfit.report.figures.survival import baseline_charts, km_charts
 from veilfit.report.subject import Subject
 
 __all__ = ["Chart", "charts", "choose_chart", "save_chart", "style"]
@@ -41,8 +41,7 @@ def _charts(subject: Subject) -> list[Chart]:
         return list(km_charts(subject))
     if subject.model == "fedavg":
         return list(training_charts(subject))
-    baseline = [baseline_chart(subject)] if subject.entry.get("baseline") else []
-    return [*forest_charts(subject), *baseline, *solver_charts(subject)]
+    return [*forest_charts(subject), *baseline_charts(subject), *solver_charts(subject)]
 
 
 def save_chart(chart: Chart, folder: Path) -> None:

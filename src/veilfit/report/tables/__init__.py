@@ -2,14 +2,14 @@
 
 from veilfit.report import numbers
 from veilfit.report.subject import MODEL_NAMES, Entry, Subject
-from veilfit.report.tables import descriptive, learning, regression
+from veilfit.report.tables import km, learning, regression, table1
 from veilfit.report.tables.base import Record, TextTable
 
 __all__ = ["TextTable", "describe", "figure_records", "tables"]
 
 _BUILDERS = {
-    "km": descriptive.km_tables,
-    "table1": descriptive.table1_tables,
+    "km": km.km_tables,
+    "table1": table1.table1_tables,
     "fedavg": learning.fedavg_tables,
     "custom": learning.custom_tables,
 }
@@ -26,10 +26,15 @@ def tables(subject: Subject) -> list[TextTable]:
 def figure_records(subject: Subject) -> dict[str, list[Record]]:
     """The numbers that only figures show."""
     entry = subject.entry
-    found = {key: _rows(entry.get(key) or {}) for key in ("baseline", "cv", "roc")}
+    found = {key: _rows(entry.get(key) or {}) for key in ("cv", "roc")}
+    found["baseline"] = [
+        {"stratum": stratum, **row}
+        for stratum, curve in regression.baselines(subject).items()
+        for row in _rows(curve)
+    ]
     found["history"] = entry.get("history", [])
     if subject.model == "km":
-        found["curves"] = descriptive.curve_records(subject)
+        found["curves"] = km.curve_records(subject)
     return {key: records for key, records in found.items() if records}
 
 
@@ -44,6 +49,8 @@ def describe(subject: Subject) -> str:
     parts = [MODEL_NAMES[subject.model]]
     if entry.get("method"):
         parts[0] += f" ({entry['method']})"
+    if entry.get("outcome"):
+        parts[0] += f" of {entry['outcome']}"
     if entry.get("stratified_by"):
         parts.append(f"stratified by {' and '.join(entry['stratified_by'])}")
     elif subject.keys.get("baseline") == "shared":

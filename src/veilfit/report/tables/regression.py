@@ -49,6 +49,12 @@ def lines(subject: Subject) -> Iterator[Line]:
                 yield Line(labels.level(column, level), name, True, name in absent)
 
 
+def baselines(subject: Subject) -> Mapping[str, Entry]:
+    """A shared-baseline Cox model's survival curves, by stratum."""
+    single = subject.entry.get("baseline")
+    return {"all": single} if single else subject.entry.get("baselines") or {}
+
+
 def is_ratio(subject: Subject, term: str) -> bool:
     """The intercept and the hazards of a baseline compare nothing."""
     return subject.ratio is not None and term != INTERCEPT
@@ -128,6 +134,13 @@ def _notes(subject: Subject) -> Iterator[str]:
         yield _ERRORS[entry["se_type"]]
     if entry.get("concordance") is not None:
         yield f"Concordance {entry['concordance']:.3f}, from pairs within a site and stratum."
+    if entry.get("r_squared") is not None:
+        yield f"R² {entry['r_squared']:.3f}; residual SD {numbers.number(entry.get('sigma'))}."
+    if test := entry.get("f_test"):
+        yield (
+            f"F = {numbers.number(test['f'])} on {test['df']} and {test['df_residual']:,} df, "
+            f"{numbers.p_clause(test['p'])}."
+        )
     fit = {"loglik": "log-likelihood", "deviance": "deviance", "aic": "AIC"}
     shown = [f"{word} {entry[key]:,.2f}" for key, word in fit.items() if entry.get(key) is not None]
     if entry.get("converged"):

@@ -1,14 +1,14 @@
-"""Table 1, and the tables of a Kaplan-Meier estimate."""
+"""Table 1."""
 
 from collections.abc import Iterator
 
+from veilfit.errors import listing
 from veilfit.report import numbers
 from veilfit.report.numbers import WITHHELD
 from veilfit.report.subject import Entry, Subject
 from veilfit.report.tables.base import Record, TextTable
 
 EVERYONE = "all"
-_STEP_KEYS = ("time", "at_risk", "events", "survival", "se", "lower", "upper")
 
 
 def table1_tables(subject: Subject) -> list[TextTable]:
@@ -16,12 +16,11 @@ def table1_tables(subject: Subject) -> list[TextTable]:
     by, groups = entry.get("by"), entry["groups"]
     header = ["Characteristic"]
     for group, size in groups.items():
-        name = "Overall" if group == EVERYONE else labels.term(f"{by}[{group}]")
-        if name == f"{by}[{group}]":
-            name = f"{by}: {group}"
+        name = "Overall" if group == EVERYONE else labels.group(by, group)
         header.append(f"{name} ({_size(subject, size)})")
+    title = f"Characteristics by {labels.bare(by)}" if by else "Characteristics"
     compared = any(found.get("smd") is not None for found in entry["variables"].values())
-    table = TextTable(header + ["SMD"] * compared, [], key="table1", title="Characteristics")
+    table = TextTable(header + ["SMD"] * compared, [], key="table1", title=title)
     table.records.append({"variable": "", "statistic": "n", "level": ""} | _by_group(groups))
     for name, found in entry["variables"].items():
         smd = [] if found.get("smd") is None else [numbers.fixed(found["smd"], 2)]
@@ -52,6 +51,8 @@ def _number_rows(cells: dict[str, Entry]) -> Iterator[list[str]]:
         values = [cell.get(key) for key in keys]
         if all(value is None for value in values):
             return "" if cell.get("n") == 0 else WITHHELD
+        if values[-1] is None and cell.get("n") == 1:
+            return numbers.fixed(values[0], decimals)
         return form.format(*(WITHHELD if v is None else numbers.fixed(v, decimals) for v in values))
 
     yield ["Mean (SD)", *(shown(cell, "{} ({})", "mean", "sd") for cell in cells.values())]
@@ -101,58 +102,12 @@ def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
         if found.get("resolution")
     ]
     if steps:
-        yield f"Medians and quartiles have a resolution of {', '.join(steps)}."
+        yield f"Medians and quartiles have a resolution of {listing(steps, 12)}."
+    if subject.private:
+        yield "Every figure holds noise, so counts need not add up."
     if table.header[-1] == "SMD":
-        yield "SMD: standardised mean difference."
+        pairs = ", averaged over pairs of groups" * (len(subject.entry["groups"]) > 3)
+        yield f"SMD: absolute standardised mean difference{pairs}."
     if any(WITHHELD in cell for row in (table.header, *table.rows) for cell in row[1:]):
-        yield "Withheld: a count below min_cell, or a figure from which one could be worked out."
-
-
-def curve_label(subject: Subject, curve: str) -> str:
-    return "Overall" if curve == EVERYONE else subject.labels.term(curve)
-
-
-def km_tables(subject: Subject) -> list[TextTable]:
-    entry = subject.entry
-    about = " (noisy)" if subject.private else ""
-    table = TextTable(
-        ["Group", f"N{about}", f"Events{about}", "Median survival (95% CI)"],
-        [],
-        key="medians",
-        title="Events and median survival",
-    )
-    for name, curve in entry["curves"].items():
-        size, median = curve.get("n"), curve.get("median") or {}
-        events = None if None in curve["events"] else sum(curve["events"])
-        cells = numbers.count(size), numbers.count(events), _median(median)
-        table.add(curve_label(subject, name), *cells)
-        limits = {key: median.get(key) for key in ("lower", "upper")}
-        sizes = {"curve": name, "n": size, "events": events}
-        table.records.append(sizes | {"median": median.get("estimate")} | limits)
-    if any("NR" in row[-1] for row in table.rows):
-        table.notes.append("NR: not reached.")
-    if test := entry.get("logrank"):
-        table.notes.append(
-            f"Log-rank test: χ² = {numbers.fixed(test['chisq'], 2)} on {test['df']} df, "
-            f"{numbers.p_clause(test['p'])}."
-        )
-    if entry.get("merged"):
-        table.notes.append("Time steps with counts below min_cell are merged.")
-    return [table]
-
-
-def _median(median: Entry) -> str:
-    estimate, lower, upper = (
-        "NR" if median.get(key) is None else numbers.plain(median[key])
-        for key in ("estimate", "lower", "upper")
-    )
-    return f"{estimate} ({lower} to {upper})" if "lower" in median else estimate
-
-
-def curve_records(subject: Subject) -> list[Record]:
-    """A row for each step of each curve."""
-    return [
-        {"curve": name} | {key: curve[key][step] for key in _STEP_KEYS if curve.get(key)}
-        for name, curve in subject.entry["curves"].items()
-        for step in range(len(curve["time"]))
-    ]
+        small = "a count below min_cell, or a figure from which one could be worked out"
+        yield f"Withheld: {'a figure that the noise would swamp' if subject.private else small}."
