@@ -106,6 +106,12 @@ class Streamed(Table):
     def head(self, rows: int) -> Table:
         return next(self.chunks()).head(rows)
 
+    def sort_keys(self, chunk: Table) -> Hashes:
+        """Sorting all the chunks' rows by these gives the order of `frame`."""
+        if self._ordered:
+            return chunk.frame.index.to_numpy(np.uint64)
+        return row_hashes(_cells(chunk.frame), chunk.row_count)
+
     def where(self, site: str, keep: Callable[[Table], Any]) -> "Streamed":
         """The rows that `keep` marks in each chunk, as another site's table."""
 
