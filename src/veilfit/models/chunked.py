@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from veilfit.arrays import Bools, Ints
+from veilfit.errors import DataError
 from veilfit.models.base import Desk, FormulaModel, Query
 from veilfit.plan.analyses import FormulaAnalysis
 from veilfit.plan.schema import Plan
@@ -72,7 +73,12 @@ class Chunked(FormulaModel[Any]):
         total = self._answer(self._no_rows(rows.table), query, desk)
         size = np.zeros(len(total))
         for piece in self._pieces(rows.table):
-            answer = self._answer(self._prepare(piece), query, desk)
+            try:
+                prepared = self._prepare(piece)
+            except DataError:
+                # The first pass found no such cell.
+                raise rows.table.changed() from None
+            answer = self._answer(prepared, query, desk)
             total = fixed.add(total, [answer])
             size += np.abs(fixed.decode(answer))
         if size.max(initial=0) >= fixed.LIMIT * fixed.MAX_SITES / desk.roster:

@@ -90,7 +90,7 @@ class Streamed(Table):
         rows, sums = 0, np.zeros(len(self.columns), np.uint64)
         for frame in self._read():
             if not frame.columns.equals(self._head.columns):
-                raise self._changed()
+                raise self.changed()
             cells = _cells(frame)
             place = frame.index.to_numpy(np.uint64) if self._ordered else None
             row = row_hashes(cells, len(frame)) if place is None else mixed(place)
@@ -100,7 +100,7 @@ class Streamed(Table):
             yield self.with_frame(frame)
         seen = _Seen(rows, tuple(sums.tolist()))
         if self._seen and self._seen[0] != seen:
-            raise self._changed()
+            raise self.changed()
         self._seen[:] = [seen]
 
     def head(self, rows: int) -> Table:
@@ -137,7 +137,7 @@ class Streamed(Table):
     def _column_digest(self, name: str) -> bytes:
         return self._first_pass().sums[self.positions([name])[0]].to_bytes(8, "little")
 
-    def _changed(self) -> SourceLost:
+    def changed(self) -> SourceLost:
         return SourceLost(
             f"Site {self.site!r}: the table changed during the study, and totals over different "
             "rows would give a wrong result. Restore it, or start a new study on a copy that "

@@ -1,0 +1,250 @@
+"""Tables and queries in SQLite, and in a PostgreSQL server that the tests start."""
+
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import cohort, veilfit
+
+from veilfit.errors import DataError
+from veilfit.rehearsal import perform, single_analysis_plan
+from veilfit.tables.read import dataset_name, storable
+from veilfit.tables.sites import site_tables
+from veilfit.tables.table import SourceLost
+
+PASSWORD = "s3cret-Word"
+VARIABLE = "VEILFIT_DATABASE_PASSWORD"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), shutil.which("pg_ctl")]
+    assert found[0], "PostgreSQL is not installed"
+    # The server refuses to run as root, and cannot enter pytest's private folders.
+    user = {"user": "nobody"} if hasattr(os, "geteuid") and os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        for path in (folder, f"{folder}/password") if user else ():
+            shutil.chown(path, "nobody")
+
+        def control(*arguments):
+            command = [found[0], "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, check=True, timeout=120, **user)
+
+        control(
+            "init", "-o", "-U steward -A scram-sha-256 --pwfile=password -E UTF8 --no-locale -N"
+        )
+        port = free_port()
+        settings = f"-h 127.0.0.1 -p {port} -F -c unix_socket_directories="
+        control("start", "-w", "-l", "log", "-o", settings)
+        try:
+            yield f"postgresql+psycopg://steward:{PASSWORD}@127.0.0.1:{port}/postgres"
+        finally:
+            control("stop", "-m", "immediate")
+
+
+class Database:
+    def __init__(self, url):
+        import sqlalchemy
+
+        self.url = url
+        self.engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+
+    def run(self, *statements):
+        with self.engine.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def database(request, tmp_path):
+    on_disk = request.param == "sqlite"
+    made = Database(
+        f"sqlite:///{tmp_path}/site.db" if on_disk else request.getfixturevalue("postgres")
+    )
+    made.run(
+        "drop table if exists people",
+        'create table people ("Y" integer, x numeric, "a ""b" text, name text, seen text)',
+        "insert into people values (1, 0.1, 'p', 'Ann', '9:30'), (2, null, 'q', 'Bo', '9:45'), "
+        "(3, 7, null, 'Cy', '10:00')",
+        "create table if not exists other (z integer)",
+    )
+    return made
+
+
+@pytest.fixture
+def statements():
+    import sqlalchemy
+
+    sent = []
+
+    def record(connection, cursor, statement, parameters, *_):
+        sent.append(f"{statement} {parameters}")
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", record)
+    yield sent
+    sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", record)
+
+
+def by_y(export, table):
+    return dict(zip(export.numbers(table, "y"), export.numbers(table), strict=True))
+
+
+def test_only_the_plans_columns_are_read(export, database, statements):
+    table = export.table(database.url, 'y ~ x + `a "b`', 'table = "people"')
+    assert by_y(export, table) == {1: 0.1, 2: None, 3: 7}
+    assert table.columns == ["y", "x", 'a "b']
+    assert " ".join(statements[-1].split()).startswith('SELECT "Y", "x", "a ""b" FROM people')
+
+
+def test_nothing_from_a_plan_is_sent(export, database, statements):
+    name = 'x" from people; drop table people; --'
+    table = export.table(database.url, f"y ~ `{name}`", 'table = "people"')
+    with pytest.raises(DataError, match="there is no column"):
+        table.positions([name])
+    assert statements
+    assert not any("drop" in statement for statement in statements)
+
+
+@pytest.mark.parametrize("ending", [";", " -- mornings"])
+def test_a_query_is_sent_as_typed(export, database, ending):
+    query = f"select * from people where seen like '9:%' and name <> ':bo'{ending}"
+    table = export.table(database.url, site_map=f'query = "{query}"')
+    assert by_y(export, table) == {1: 0.1, 2: None}
+
+
+def test_no_rows(export, database):
+    query = 'query = "select * from people where x < 0"'
+    assert export.numbers(export.table(database.url, site_map=query)) == []
+
+
+@pytest.mark.parametrize(
+    ("site_map", "message"),
+    [
+        (None, "no table is named.*other, people|no table is named.*people, other"),
+        ('table = "peple"', "Did you mean 'people'"),
+        ('query = "selec 1"', "syntax error.*Check table or query"),
+    ],
+)
+def test_bad_tables(export, database, site_map, message):
+    with pytest.raises(DataError, match=message):
+        export.table(database.url, site_map=site_map)
+
+
+@pytest.mark.parametrize("chunks", ["", "chunk_rows = 2"])
+def test_the_digest_follows_cells_and_not_their_order(export, database, chunks):
+    def digest():
+        return export.table(database.url, site_map=f'table = "people"\n{chunks}').digest(["y", "x"])
+
+    before = digest()
+    database.run(
+        "delete from people where name = 'Ann'",
+        "insert into people values (1, 0.1, 'z', 'Anne', '')",
+    )
+    assert digest() == before
+    database.run("""update people set "Y" = 4 - "Y" """)
+    assert digest() != before
+
+
+@pytest.mark.parametrize(
+    "change", ["update people set x = 8 where x = 7", "delete from people", "drop table people"]
+)
+def test_a_streamed_table_that_changes_is_noticed(export, database, change):
+    table = export.table(database.url, site_map='table = "people"\nchunk_rows = 2')
+    assert [chunk.row_count for chunk in table.chunks()] == [2, 1]
+    database.run(change)
+    with pytest.raises(SourceLost, match=r"changed during the study|no table"):
+        list(table.chunks())
+
+
+def test_a_fit_equals_the_fit_on_frames(export, database):
+    frames = cohort()
+    pooled = pd.concat(frames, names=["site"]).reset_index("site")
+    pooled.to_sql("cohort", database.engine, index=False, if_exists="replace")
+    plan = single_analysis_plan("cox", {"formula": "Surv(time, event) ~ x + z", "scheme": "masks"})
+
+    def fit(sites):
+        return perform(sites.complete(plan), sites)["analyses"]["fit"]["coefficients"]["x"]
+
+    mapping = export.write('table = "cohort"', "map.toml")
+    expected = fit(site_tables(frames, None))
+    assert fit(site_tables(database.url, "site", mapping, plan)) == pytest.approx(expected, 1e-10)
+    database.run("drop table cohort")
+
+
+def test_a_mistyped_sqlite_file_is_not_made(export):
+    with pytest.raises(DataError, match="no SQLite file"):
+        export.table(f"sqlite:///{export.folder}/absent.db")
+    assert not (export.folder / "absent.db").exists()
+
+
+def test_what_is_stored_has_no_password(export):
+    bare = "postgresql://ann@127.0.0.1:5/study?sslmode=require"
+    assert storable(bare.replace("ann", f"ann:{PASSWORD}") + f"&password={PASSWORD}") == bare
+    assert PASSWORD not in storable(f"mssql+pyodbc:///?odbc_connect=PWD%3D{PASSWORD}")
+    assert dataset_name(bare) == "study"
+    assert dataset_name(bare, export.write('table = "people"', "map.toml")) == "people"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"postgresql://ann:x@{PASSWORD}@127.0.0.1/study",
+        f"postgresql://ann:x@y/{PASSWORD}@127.0.0.1/study",
+        f"postgresql://ann:{PASSWORD}/study",
+        f"jdbc:postgresql://127.0.0.1/study?password={PASSWORD}",
+        f"postgresql:/ann:{PASSWORD}@127.0.0.1/study",
+        f"nosuch://ann:{PASSWORD}@127.0.0.1/study",
+    ],
+)
+def test_a_mistyped_url_shows_no_password(export, url):
+    with pytest.raises(DataError) as caught:
+        export.table(url)
+    assert PASSWORD not in str(caught.value)
+
+
+def test_without_the_extra(export, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sqlalchemy", None)
+    monkeypatch.delitem(sys.modules, "veilfit.tables.sources.database", raising=False)
+    with pytest.raises(DataError, match=r"veilfit\[sql\]"):
+        export.table("sqlite:///site.db")
+
+
+@pytest.mark.slow
+def test_the_password_comes_from_the_environment_later(export, postgres, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    for library in ("sqlalchemy", "psycopg"):
+        caplog.set_level(logging.DEBUG, library)
+    stored = storable(postgres).replace("+psycopg", "")
+    query = 'query = "select 1 as y, 0.1::real as x"'
+    monkeypatch.setenv(VARIABLE, f"not-{PASSWORD}")
+    with pytest.raises(DataError, match=f"authentication failed.*{VARIABLE}") as caught:
+        export.table(stored, site_map=query)
+    monkeypatch.setenv(VARIABLE, PASSWORD)
+    assert export.numbers(export.table(stored, site_map=query)) == [0.1]
+    assert caplog.text
+    assert PASSWORD not in caplog.text + str(caught.value)
+
+
+@pytest.mark.slow
+def test_an_unreachable_server(export):
+    plan = export.write(
+        '[[analysis]]\nname = "a"\nmodel = "linear"\nformula = "y ~ x"', "plan.toml"
+    )
+    run = veilfit("check", plan, f"postgresql://ann:{PASSWORD}@127.0.0.1:{free_port()}/study")
+    assert run.returncode == 2
+    assert "that the server runs" in run.stderr
+    assert PASSWORD not in run.stdout + run.stderr
