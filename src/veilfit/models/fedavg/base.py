@@ -43,7 +43,7 @@ class FedAvg(FormulaModel[Sample]):
             raise PlanError(f"{analysis.holdout!r} is the holdout, so take it out of the formula.")
         self.response = layout.responses["y"]
         declared = layout.dictionary.get(self.response.name, UNDECLARED).categories
-        binary = self.response.kind == "logical" or set(map(level_key, declared)) == {0, 1}
+        binary = self.response.kind != "number" or set(map(level_key, declared)) == {0, 1}
         # None where the plan leaves it open.
         self.family = analysis.family or ("logistic" if binary else None)
 
@@ -98,7 +98,7 @@ class FedAvg(FormulaModel[Sample]):
     def admit_scaling(self, scaling: Scaling) -> None:
         for values in (scaling.centre, scaling.scale):
             require_reals(values, len(self.layout.names) + 1)
-        require((scaling.scale > 0).all())
+        require((scaling.scale != 0).all())
         require(self.family in (None, "logistic" if scaling.logistic else "linear"))
 
     def admit_weights(self, weights: Floats) -> None:

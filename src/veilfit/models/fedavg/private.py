@@ -27,10 +27,8 @@ from veilfit.privacy.rules import Counts
 from veilfit.sums.fixed import Slots
 
 # The first step's length, where the plan sets no learning rate. Later ones shrink as in AdaGrad.
-STRIDE = {"logistic": 2.0, "linear": 0.5, "network": 2.0}
-
-
-T = [1, 1.5]
+_STRIDE = {"logistic": 1.2, "linear": 0.5, "network": 2.0}
+_MUTED = 1e30
 
 
 class _Window:
@@ -49,8 +47,8 @@ class _Window:
         """Closer where the classes overlap. Elsewhere a bin would bring noise and break no ties."""
         places = ndtri(np.arange(1, 2000) / 2000)
         grid = self.centre + self.spread * places
-        overlap = np.cumsum(np.cosh(grid.clip(-100, 100) / 2) ** -T[0])
-        bins = int(np.clip(T[1] * (self.people / sd) ** 0.4, 4, MOST_EDGES + 1))
+        overlap = np.cumsum(1 / np.cosh(grid.clip(-100, 100) / 2))
+        bins = int(np.clip(2 * (self.people / sd) ** 0.4, 4, MOST_EDGES + 1))
         return np.unique(np.interp(np.arange(1, bins) / bins, overlap / overlap[-1], grid))
 
     def follow(self, counts: Floats, sd: float) -> None:
@@ -73,30 +71,29 @@ class PrivateFedAvg(PrivateSite):
         server, window = Server(self.learner, analysis.momentum), _Window()
         trainable = self.learner.trainable
         scaling = yield from self._find_scaling(roster, warnings)
-        sizing = self.training_release(Size(), roster)
+        sizing = self.release_for(Size(), roster)
         n = (yield from ask(Size(), sizing)).item()
         selected = max(n, 3 * sizing.sd, 1) * self.taking_part(roster) / roster
-        stride = STRIDE["network" if self.plugin else str(self.family)]
+        stride = _STRIDE["network" if self.plugin else str(self.family)]
 
         history: list[Entry] = []
         average, squares = np.zeros(len(server.weights)), 0.0
         averaged = (analysis.rounds + 1) // 2
-        query = Gradient(scaling, server.weights, np.zeros(0), 0)
-        training, judging = (
-            self.training_release(query, roster),
-            self.held_out_release(query, roster),
-        )
+        query = Gradient(scaling, server.weights, np.zeros(0), 0, 1.0)
+        release = self.release_for(query, roster)
+        clip = analysis.clip or self._default_clip(selected / release.sd)
         spent = self.spend.rho * self._share_before(Gradient)
         for round in range(1, analysis.rounds + 1):
-            query = Gradient(scaling, server.weights, self._edges(window, judging), round)
+            edges = window.edges(release.sd) if self.logistic else np.zeros(0)
+            query = Gradient(scaling, server.weights, edges, round, clip)
             total = yield from _answered(query)
             # Each round evaluates the weights that it starts from.
             if history and analysis.holdout != 0:
-                figures, histogram = self._figures(total[trainable:], judging, scaling)
+                figures, histogram = self._figures(total[trainable:], release, scaling)
                 history[-1] |= figures
                 if histogram is not None:
-                    window.follow(histogram, judging.sd)
-            gradient = training.open(total[:trainable]) / selected
+                    window.follow(histogram, release.sd)
+            gradient = clip * release.open(total[:trainable]) / selected
             squares += gradient @ gradient
             rate = analysis.learning_rate or stride / np.sqrt(squares)
             server.apply(np.pad(-rate * gradient, (0, len(average) - trainable)))
@@ -110,20 +107,20 @@ class PrivateFedAvg(PrivateSite):
 
         histogram, held_out = None, 0.0
         if analysis.holdout != 0:
-            judging = self.held_out_release(Evaluate(scaling, average, np.zeros(0)), roster)
-            edges = window.final_edges(judging.sd) if self.logistic else np.zeros(0)
+            release = self.release_for(Evaluate(scaling, average, np.zeros(0)), roster)
+            edges = window.final_edges(release.sd) if self.logistic else np.zeros(0)
             total = yield from _answered(Evaluate(scaling, average, edges))
-            figures, histogram = self._figures(total, judging, scaling)
+            figures, histogram = self._figures(total, release, scaling)
             history[-1] |= figures
-            held_out = judging.open(total)[1:].sum() / EVALUATION_WEIGHTS[self.logistic][0]
-            warnings += self._doubts(figures, histogram, judging)
+            held_out = release.open(total)[1:].sum() / EVALUATION_WEIGHTS[self.logistic][0]
+            warnings += self._doubts(figures, histogram, release)
         history[-1]["epsilon"] = self.spend.epsilon
         return self.write_up(average, scaling, histogram) | {
             "n": max(0, int(n + 0.5)),
             "held_out": max(0, int(held_out + 0.5)),
             "loss": history[-1]["loss"],
             "auc_noise": history[-1].get("auc_noise"),
-            "clip": self.clip,
+            "clip": clip,
             "history": history,
             "privacy": self.spend.entry(roster),
             "warnings": warnings,
@@ -135,12 +132,12 @@ class PrivateFedAvg(PrivateSite):
 
     def _find_scaling(self, roster: int, warnings: list[str]) -> Lead[Scaling]:
         centre, scale = (guess.copy() for guess in self.first_guess)
+        names, beyond = [*self.layout.names, self.response.name], np.zeros(len(scale), bool)
         if Magnitudes in self.stages:
-            release = self.training_release(Magnitudes(), roster)
+            release = self.release_for(Magnitudes(), roster)
             found = yield from ask(Magnitudes(), release)
             scale[self.unbounded], clear = private_scaling.typical_sizes(found, release.sd)
             if not clear.all():
-                names = [*self.layout.names, self.response.name]
                 warnings.append(
                     f"Noise hid the size of {listing([names[i] for i in self.unbounded[~clear]])}. "
                     "That does little harm where a column is mostly zero; otherwise declare its "
@@ -148,13 +145,25 @@ class PrivateFedAvg(PrivateSite):
                 )
         for _ in range(self.allowance.get(Moments, 0)):
             query = Moments(Scaling(centre, scale, self.logistic))
-            release = self.training_release(query, roster)
+            release = self.release_for(query, roster)
             found = yield from ask(query, release)
-            centre, scale = private_scaling.improved(centre, scale, found, release.sd)
+            centre, scale, beyond = private_scaling.improved(centre, scale, found, release.sd)
+        if beyond[:-1].any():
+            # On a scale far too small, one column would drown all the others.
+            scale[:-1][beyond[:-1]] = _MUTED
+            warnings.append(
+                f"No scale was found for {listing([names[i] for i in np.flatnonzero(beyond[:-1])])}, "
+                "which the model therefore ignores. Declare bounds under [columns]."
+            )
         return self.scaling(centre, scale, self.logistic)
 
-    def _edges(self, window: _Window, release: Release) -> Floats:
-        return window.edges(release.sd) if self.logistic else np.zeros(0)
+    def _default_clip(self, people_per_noise: float) -> float:
+        """Less clipping means less bias and more noise, which more people can afford."""
+        if self.plugin:
+            return 1.0
+        usual_length = np.sqrt(self.learner.trainable)
+        share = np.clip(0.2 * np.cbrt(people_per_noise / usual_length), 0.3, 2)
+        return float(share * usual_length * (1 if self.logistic else 3))
 
     def _figures(
         self, total: Slots, release: Release, scaling: Scaling

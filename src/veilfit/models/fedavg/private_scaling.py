@@ -15,6 +15,8 @@ from veilfit.privacy.bounds import value_range
 _LEAST_POWER, MAGNITUDES = -8, 32
 # Values count in full up to this many scales from the centre.
 _REACH = 3
+# How much a scale grows when most values lie beyond that.
+_LEAP = 40
 # The share of the bound that counts the person.
 _COUNT = 0.3
 
@@ -66,20 +68,24 @@ def moment_bound(columns: int) -> float:
 
 
 def moment_terms(scaled: Floats) -> Floats:
-    """For each row a constant, its values cut off at the reach, and their sizes."""
+    """For each row a constant, its values cut off at the reach, and their squares."""
     values = (scaled / _REACH).clip(-1, 1)
     constant = np.full((len(values), 1), _COUNT * moment_bound(values.shape[1]))
     return np.hstack([constant, values, values**2])
 
 
-def improved(centre: Floats, scale: Floats, total: Floats, sd: float) -> tuple[Floats, Floats]:
-    """A better guess. It moves only as far as the noise allows."""
+def improved(
+    centre: Floats, scale: Floats, total: Floats, sd: float
+) -> tuple[Floats, Floats, Bools]:
+    """A better guess, as far as the noise allows, and the columns that were out of reach."""
     unit = _COUNT * moment_bound(len(centre))
     people = max(total[0] / unit, 3 * sd / unit)
     mean, square = total[1:].reshape(2, -1) / people
     noise = sd / people
     shift = mean.clip(-1, 1) / (1 + (_REACH * noise) ** 2)
-    variance = np.maximum(square - mean**2, 0) + noise * (1 + 2 * np.abs(shift))
-    trust = 1 / (1 + (_REACH**2 * noise) ** 2)
-    factor = np.sqrt(trust * _REACH**2 * np.minimum(variance, 1) + 1 - trust)
-    return centre + _REACH * scale * shift, scale * factor
+    variance = (square - mean**2).clip(0, 1)
+    doubt = noise * (1 + 2 * np.abs(shift))
+    wanted = np.clip(_REACH**-2.0, variance - 2 * doubt, variance + doubt)
+    beyond = square > max(0.8 - 2 * noise, 0.5)
+    factor = np.where(beyond, _LEAP, _REACH * np.sqrt(wanted))
+    return centre + _REACH * scale * shift, scale * factor, beyond

@@ -4,7 +4,6 @@ A person is either trained on or held out, by that person's own rows. So nobody 
 round's gradient and its histogram, and each of the two may use the round's whole budget.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -23,7 +22,7 @@ from veilfit.privacy.mechanism import People, Release
 from veilfit.sums.fixed import Slots
 
 MOST_EDGES = 255
-# A held-out row's loss counts up to this, or a classifier's and the scaled squared error's.
+# A held-out row's loss counts up to this. The key is whether the model is a classifier.
 MOST_LOSS = {True: 4.0, False: 9.0}
 # The weights of a held-out row's bin and of its loss; their squares add up to 1.
 EVALUATION_WEIGHTS = {True: (0.96, 0.28), False: (0.28, 0.96)}
@@ -48,6 +47,8 @@ class Gradient(Query, frozen=True):
     weights: Array
     edges: Array
     round: int
+    # Gradients are divided by this and then clipped to 1, so the noise does not depend on it.
+    clip: float
 
 
 class Evaluate(Query, frozen=True):
@@ -82,25 +83,15 @@ class PrivateSite(PrivateFormulaModel[Sample], FedAvg):
         stages: dict[type[Query], Stage] = {}
         if self.analysis.standardize:
             if len(self.unbounded):
-                stages[Magnitudes] = Stage(1, W[0])
-            stages[Moments] = Stage(3, W[1])
-        stages |= {Size: Stage(1, 1), Gradient: Stage(self.analysis.rounds, W[2])}
-        return stages | ({Evaluate: Stage(1, W[3])} if self.analysis.holdout != 0 else {})
+                stages[Magnitudes] = Stage(1, 8)
+            stages[Moments] = Stage(3, 12)
+        stages |= {Size: Stage(1, 1), Gradient: Stage(self.analysis.rounds, 55)}
+        return stages | ({Evaluate: Stage(1, 25)} if self.analysis.holdout != 0 else {})
 
-    @property
-    def clip(self) -> float:
-        default = 1.0 if self.plugin else math.sqrt(self.learner.trainable) * CLIP[self.logistic]
-        return self.analysis.clip or default
-
-    def training_release(self, query: Query, roster: int) -> Release:
-        bound = 1.0
-        if isinstance(query, Moments):
-            bound = private_scaling.moment_bound(len(query.scaling.centre))
-        # Selection earns no credit, since the lead and one site together can steer it.
-        return self.release(query, self.clip if isinstance(query, Gradient) else bound, roster)
-
-    def held_out_release(self, query: Query, roster: int) -> Release:
-        return self.release(query, 1.0, roster)
+    def release_for(self, query: Query, roster: int) -> Release:
+        """Selection earns no credit, since the lead and one site together can steer it."""
+        moments = private_scaling.moment_bound(len(self.layout.names) + 1)
+        return self.release(query, moments if isinstance(query, Moments) else 1.0, roster)
 
     def admit(self, query: Query, asked: Memory) -> int:
         match query:
@@ -113,6 +104,7 @@ class PrivateSite(PrivateFormulaModel[Sample], FedAvg):
                 return 1
             case Gradient():
                 self.admit_round(query.round, asked)
+                require(0 < query.clip < np.inf and self.analysis.clip in (None, query.clip))
                 return self.learner.trainable + self._admit_evaluation(query)
             case Evaluate():
                 return self._admit_evaluation(query)
@@ -122,7 +114,7 @@ class PrivateSite(PrivateFormulaModel[Sample], FedAvg):
         self.admit_scaling(query.scaling)
         self.admit_weights(query.weights)
         require_reals(query.edges, len(query.edges))
-        require(len(query.edges) <= MOST_EDGES and (np.diff(query.edges) > 0).all())
+        require(len(query.edges) <= MOST_EDGES)
         return self._evaluation_length(query.edges)
 
     def _evaluation_length(self, edges: Floats) -> int:
@@ -135,7 +127,7 @@ class PrivateSite(PrivateFormulaModel[Sample], FedAvg):
             answer = self._evaluate(rows, query, desk)
             self.compare_with_own(rows, query.scaling, query.weights, desk)
             return answer
-        release = self.training_release(query, desk.roster)
+        release = self.release_for(query, desk.roster)
         people, shares = _people(rows, ~rows.held_out)
 
         def summed(terms: Callable[[Ints], Floats], length: int) -> Slots:
@@ -154,11 +146,12 @@ class PrivateSite(PrivateFormulaModel[Sample], FedAvg):
                 return summed(lambda some: private_scaling.moment_terms(scaled[some]), length)
             case Size():
                 return summed(lambda some: np.ones((len(some), 1)), 1)
-            case Gradient(scaling, weights, _, round):
+            case Gradient(scaling, weights, _, round, clip):
                 (x, y), learner = rows.scaled(scaling)[0], self.learner
 
                 def gradients(some: Ints) -> Floats:
-                    return learner.row_gradients(weights, Examples(x[some], y[some]), self.logistic)
+                    part = Examples(x[some], y[some])
+                    return learner.row_gradients(weights, part, self.logistic) / clip
 
                 if self.is_selected(desk, round):
                     update = summed(gradients, learner.trainable)
@@ -175,18 +168,15 @@ class PrivateSite(PrivateFormulaModel[Sample], FedAvg):
         people, shares = _people(rows, rows.held_out)
         found = self.learner.scores(query.weights, x)
         losses = scores.losses(found, y, self.logistic) / MOST_LOSS[self.logistic]
-        bins = scores.bins_of(found, y, query.edges) if self.logistic else np.zeros(len(y), int)
+        edges = np.sort(query.edges)
+        bins = scores.bins_of(found, y, edges) if self.logistic else np.zeros(len(y), int)
         of_bin, of_loss = EVALUATION_WEIGHTS[self.logistic]
-        return self.held_out_release(query, desk.roster).answer_sparse(
+        return self.release_for(query, desk.roster).answer_sparse(
             np.tile(people.of_row, 2),
             np.concatenate([np.zeros(len(y), np.int64), 1 + bins]),
             np.concatenate([of_loss * losses.clip(0, 1) * shares, of_bin * shares]),
             self._evaluation_length(query.edges),
         )
-
-
-W = [8, 12, 55, 25]
-CLIP = {True: 0.7, False: 1.0}
 
 
 def _people(rows: Sample, which: Bools) -> tuple[People, Floats]:
