@@ -44,7 +44,8 @@ def deliver(result: Mapping[str, Any], out: Path | None, as_json: bool) -> None:
         if as_json:
             print(files.as_json(result))
         elif len(refusals) < len(result["analyses"]):
-            Console().print(terminal.result_view(result))
+            # A file or a pipe has no edge at which to fold a table.
+            Console(width=None if sys.stdout.isatty() else 160).print(terminal.result_view(result))
     for warning in terminal.warnings_of(result):
         say("Warning", warning)
     for name, reason in refusals.items():

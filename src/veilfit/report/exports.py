@@ -58,7 +58,7 @@ def as_docx(table: TextTable, caption: str) -> bytes:
         for position, (cell, words) in enumerate(zip(row.cells, cells, strict=True)):
             paragraph = cell.paragraphs[0]
             paragraph.add_run(printable(words)).bold = index < 0 or None
-            if position and not table.prose:
+            if position:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
             if not position and index in table.indented:
                 paragraph.paragraph_format.left_indent = Cm(0.4)

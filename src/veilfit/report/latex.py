@@ -58,7 +58,7 @@ def as_latex(table: TextTable, caption: str) -> bytes:
         return r"\quad " * indent + " & ".join(map(tex, cells)) + r" \\"
 
     columns = "".join(
-        f">{{\\ragged{'left' if index and not table.prose else 'right'}\\arraybackslash}}"
+        f">{{\\ragged{'left' if index else 'right'}\\arraybackslash}}"
         f"p{{\\dimexpr{share:.3f}\\linewidth-2\\tabcolsep}}"
         for index, share in enumerate(table.shares)
     )

@@ -65,7 +65,7 @@ def _table1(subject: Subject) -> Iterator[str]:
     by = f" by {subject.labels.bare(entry['by'])}" if entry.get("by") else ""
     yield f"Characteristics were summarised{by}."
     if any(found["kind"] == "number" for found in variables):
-        yield "Numbers are given as mean (SD), and as median and quartiles from a pooled histogram."
+        yield "Numbers are given as mean (SD), and as median and quartiles from pooled counts."
     if any(found.get("smd") is not None for found in variables):
         yield "Groups were compared by standardised mean differences."
     if not subject.private and (least := subject.result["plan"]["rules"]["min_cell"]) > 1:

@@ -20,8 +20,7 @@ def text(words: str, style: str = "") -> Text:
 def table_view(table: tables.TextTable, justify: Any = "right") -> Group:
     view = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(table.header):
-        side = justify if index and not table.prose else "left"
-        view.add_column(text(title), justify=side, overflow="fold")
+        view.add_column(text(title), justify=justify if index else "left", overflow="fold")
     for index, (name, *cells) in enumerate(table.rows):
         view.add_row(text("  " * (index in table.indented) + name), *map(text, cells))
     title = [text(table.title, "italic")] if table.title else []

@@ -28,6 +28,8 @@ _LITERAL: dict[Any, Any] = {
 _HOUSE: dict[Any, Any] = _LITERAL | {
     "font.size": FONT_SIZE,
     "axes.formatter.useoffset": False,
+    # A fixed place for the title spares each draw a measuring of every tick.
+    "axes.titley": 1.0,
     "lines.linewidth": 1.4,
     # An SVG keeps its text as text, for editing.
     "svg.fonttype": "none",

@@ -26,7 +26,7 @@ def km_charts(subject: Subject) -> Iterator[Chart]:
         caption += ", with pointwise 95% confidence bands"
     caption += ". Each number at risk is that of the time step which starts there."
     if subject.entry.get("merged"):
-        caption += " Time steps with counts below min_cell are merged."
+        caption += " Steps with counts below min_cell are merged, so they can be uneven."
     if len(curves) < (groups := len(subject.entry["curves"])):
         caption += f" Of {groups} groups, {len(curves)} are drawn."
     if curves:

@@ -11,7 +11,7 @@ _WIDEST = 40
 
 @dataclass(frozen=True)
 class TextTable:
-    """The first column names the rows; the others hold numbers, unless the table is `prose`."""
+    """The first column names the rows; the others hold numbers."""
 
     header: list[str]
     rows: list[list[str]]
@@ -23,7 +23,6 @@ class TextTable:
     indented: set[int] = field(default_factory=set)
     # What CSV files and DataFrames hold.
     records: list[Record] = field(default_factory=list)
-    prose: bool = False
 
     @property
     def shares(self) -> list[float]:

@@ -57,8 +57,8 @@ def _number_rows(cells: dict[str, Entry]) -> Iterator[list[str]]:
 
     yield ["Mean (SD)", *(shown(cell, "{} ({})", "mean", "sd") for cell in cells.values())]
     if any("median" in cell for cell in cells.values()):
-        quartiles = (shown(cell, "{} ({} to {})", "median", "q1", "q3") for cell in cells.values())
-        yield ["Median (Q1 to Q3)", *quartiles]
+        quartiles = (shown(cell, "{} ({}, {})", "median", "q1", "q3") for cell in cells.values())
+        yield ["Median (Q1, Q3)", *quartiles]
 
 
 def _level_rows(subject: Subject, name: str) -> Iterator[list[str]]:
