@@ -3,6 +3,8 @@
 Exit status: 0 done, 2 refused or bad input, 3 still waiting, 1 a fault of ours.
 """
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -42,6 +44,9 @@ def _options(
 
 
 def main() -> None:
+    # Collections during imports and at exit find nothing, and cost a fifth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="veilfit")
     except VeilfitError as error:

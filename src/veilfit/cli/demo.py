@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from veilfit.cli.output import AsJson, Out
+from veilfit.cli.output import AsJson, Out, write_out
 
 
 class Demo(str, enum.Enum):
@@ -36,5 +36,5 @@ def demo(
     else:
         Console().print(module.view(result))
     if out:
-        files.write_result(result, out)
+        write_out(result, out)
         module.draw(result, out)

@@ -33,7 +33,7 @@ from veilfit.protocol.study import EVERYONE, LEAD, Study
 from veilfit.sums import masks
 from veilfit.sums.fixed import Slots
 from veilfit.sums.scheme import WrongSize
-from veilfit.tables.table import Table
+from veilfit.tables.table import SourceLost, Table
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -229,6 +229,9 @@ class Site:
                 values = self.study.models[index].answer(self.rows[index], query, desk)
             if len(values) != length:
                 raise ValueError(f"the answer has {len(values)} numbers, not {length}")
+        except SourceLost:
+            # No query causes this, and the round can still be answered later.
+            raise
         except Exception as error:
             cause = str(error) or type(error).__name__
             desk.notes.append(f"sent noise in place of an answer, since {cause}.")
