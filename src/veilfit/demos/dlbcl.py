@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import Group
@@ -12,12 +12,17 @@ from veilfit.arrays import Floats
 from veilfit.demos import DATA
 from veilfit.models.regression.cox_loss import CoxLoss
 from veilfit.rehearsal import perform, single_analysis_plan
-from veilfit.report.files import writing
+from veilfit.report.figures import Chart, save_chart, style
+from veilfit.report.figures.fitting import draw_admm_paths
+from veilfit.report.subject import subjects
 from veilfit.report.tables import TextTable
 from veilfit.report.terminal import table_view, text
 from veilfit.solvers.newton import newton
 from veilfit.solvers.problem import Penalty, derivatives, drive
 from veilfit.tables.sites import Sites, site_tables
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SCREEN, L1 = 100, 5
 JOB = {
@@ -44,19 +49,24 @@ def load() -> Sites:
 def run() -> dict[str, Any]:
     sites = load()
     pooled = pooled_fit(sites)
-    analyses, measured = {}, {}
+    analyses, planned = {}, []
+    measured: dict[str, Any] = {}
     for name, keys in SOLVERS.items():
         start = time.perf_counter()
         plan = single_analysis_plan("cox", {"name": name, **JOB, **keys})
         result = perform(sites.complete(plan), sites)
         seconds = time.perf_counter() - start
         analyses[name] = result["analyses"][name]
+        planned += result["plan"]["analysis"]
         measured[name] = {"rounds": result["rounds"], "seconds": seconds}
         measured[name] |= _differences(analyses[name]["coefficients"], pooled)
         measured[name]["fingerprint"] = result["fingerprint"]
     # Each solver ran as its own study, so that each has its own time.
     rounds = sum(found["rounds"] for found in measured.values())
-    return result | {"rounds": rounds, "analyses": analyses, "demo": measured | {"pooled": pooled}}
+    plan_of_both = result["plan"] | {"analysis": planned}
+    demo = measured | {"pooled": pooled}
+    demo["tables"] = [_comparison(analyses, demo)]
+    return result | {"rounds": rounds, "plan": plan_of_both, "analyses": analyses, "demo": demo}
 
 
 def pooled_fit(sites: Sites) -> Terms:
@@ -92,21 +102,26 @@ def _differences(fitted: Terms, pooled: Terms) -> dict[str, Any]:
     return found | {"also_in_pooled": int(np.count_nonzero(both))}
 
 
-def view(result: Mapping[str, Any]) -> Group:
-    fits, demo = result["analyses"], result["demo"]
-    first = fits["newton"]
+def _comparison(fits: Mapping[str, Any], demo: Mapping[str, Any]) -> dict[str, Any]:
     selected = sum(term["estimate"] != 0 for term in demo["pooled"].values())
     rows = [
         ["Iterations", *(str(fits[s]["iterations"]) for s in SOLVERS)],
         ["Rounds", *(str(demo[s]["rounds"]) for s in SOLVERS)],
         ["Seconds, with key set-up", *(f"{demo[s]['seconds']:.2f}" for s in SOLVERS)],
         ["Probes selected", *(str(fits[s]["nonzero"]) for s in SOLVERS)],
-        [f"  of the pooled fit's {selected}", *(str(demo[s]["also_in_pooled"]) for s in SOLVERS)],
+        [f"Of the pooled fit's {selected}", *(str(demo[s]["also_in_pooled"]) for s in SOLVERS)],
     ]
     for scale, word in (("standardized", "standardised"), ("original", "original")):
         for size in ("largest", "summed"):
             gaps = (f"{demo[s][scale][size]:.1e}" for s in SOLVERS)
             rows.append([f"{size.title()} difference, {word} scale", *gaps])
+    header = ["Measure", "Newton", "ADMM"]
+    return {"title": "Against the pooled fit, in the clear", "header": header, "rows": rows}
+
+
+def view(result: Mapping[str, Any]) -> Group:
+    fits = result["analyses"]
+    first = fits["newton"]
     seen: dict[str, list[str]] = {}
     for column, solver in enumerate(SOLVERS):
         for kind in fits[solver]["opened"]:
@@ -120,23 +135,20 @@ def view(result: Mapping[str, Any]) -> Group:
             f"screened to {SCREEN}; a Cox lasso (l1 = {L1}) stratified by site, under "
             f"{result['scheme']} encryption."
         ),
-        table_view(TextTable(["Against the pooled fit, in the clear", "Newton", "ADMM"], rows)),
+        table_view(TextTable(**result["demo"]["tables"][0])),
         table_view(TextTable(header, [[what, *cells] for what, cells in seen.items()])),
         text("It saw no site's own numbers: each came masked and, after the gate, encrypted too."),
     )
 
 
 def draw(result: Mapping[str, Any], folder: Path) -> None:
-    from matplotlib.figure import Figure
+    admm = subjects(result)["admm"]
 
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
-    axes = figure.subplots()
-    for probe, path in result["analyses"]["admm"]["admm"]["paths"].items():
-        (line,) = axes.plot(range(len(path) + 1), [0, *path], label=probe)
-        pooled = result["demo"]["pooled"][probe]["standardized"]
-        axes.axhline(pooled, color=line.get_color(), linestyle=":", linewidth=1)
-    axes.set(xlabel="ADMM iteration", ylabel="Standardised coefficient")
-    axes.set_title("Encrypted ADMM (solid) and the pooled fit (dotted)")
-    figure.legend(loc="outside right center", frameon=False)
-    with writing(folder):
-        figure.savefig(folder / "admm-paths.png", dpi=150)
+    def paths(axes: "Axes") -> None:
+        draw_admm_paths(admm, axes)
+        for probe in admm.entry["admm"]["paths"]:
+            pooled = result["demo"]["pooled"][probe]["standardized"]
+            axes.plot(admm.entry["iterations"], pooled, "o", color=style.INK, markersize=3)
+        axes.set_xlabel("ADMM iteration (dots: the pooled fit)")
+
+    save_chart(Chart("admm-paths", "Encrypted ADMM and the pooled fit.", paths), folder)

@@ -53,11 +53,12 @@ def as_docx(table: TextTable, caption: str) -> bytes:
         column.width = Cm(17.5 * share)
     for index, cells in enumerate([table.header, *table.rows], -1):
         row = grid.add_row()
+        heads = index + 1 in table.indented and index not in table.indented
         if index < 0:
             row._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
         for position, (cell, words) in enumerate(zip(row.cells, cells, strict=True)):
             paragraph = cell.paragraphs[0]
-            paragraph.add_run(printable(words)).bold = index < 0 or None
+            paragraph.add_run(printable(words)).bold = index < 0 or (heads and not position) or None
             if position:
                 paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
             if not position and index in table.indented:

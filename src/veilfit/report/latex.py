@@ -59,7 +59,7 @@ def as_latex(table: TextTable, caption: str) -> bytes:
 
     columns = "".join(
         f">{{\\ragged{'left' if index else 'right'}\\arraybackslash}}"
-        f"p{{\\dimexpr{share:.3f}\\linewidth-2\\tabcolsep}}"
+        f"p{{\\dimexpr{share - 0.0005:.3f}\\linewidth-2\\tabcolsep}}"
         for index, share in enumerate(table.shares)
     )
     head = [r"\toprule", row(table.header), r"\midrule"]
@@ -112,7 +112,7 @@ def _preamble(unusual: list[str], switches: Mapping[str, str], wide: bool) -> It
         code = f"{ord(character):04X}"
         yield (
             f"  \\ifcsname u8:\\detokenize{{{character}}}\\endcsname\\else"
-            f"\\DeclareUnicodeCharacter{{{code}}}{{(U+{code})}}\\fi"
+            f"\\DeclareUnicodeCharacter{{{code}}}{{(U+{code})\\allowbreak}}\\fi"
         )
     yield r"\else"
     yield r"  \usepackage{fontspec}"

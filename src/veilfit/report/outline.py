@@ -1,6 +1,5 @@
 """What a report says, in order and as plain text, before anything is drawn or written."""
 
-import re
 import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,7 +54,8 @@ def _stems(names: list[str]) -> list[str]:
     """Letters, digits and underscores, distinct even where a file system ignores case."""
     taken, stems = set(RESERVED), []
     for name in names:
-        plain = stem = "_".join(re.findall(r"\w+", name))[:_STEM_CHARACTERS] or "analysis"
+        kept = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in name)
+        plain = stem = "_".join(kept.split())[:_STEM_CHARACTERS] or "analysis"
         number = 1
         while _folded(stem) in taken:
             number += 1

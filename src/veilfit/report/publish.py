@@ -83,7 +83,7 @@ class _Publisher:
         return shown
 
     def _table(self, section: Section, table: TextTable) -> _Item:
-        caption = table.title if section.stem in RESERVED else f"{table.title}: {section.heading}"
+        caption = table.title if section.stem in RESERVED else f"{section.heading}. {table.title}"
         files = {
             "csv": as_csv(table.records),
             "docx": as_docx(table, caption),

@@ -53,7 +53,10 @@ def wrapped(text: str, columns: int) -> str:
     # A Chinese character takes the room of two Latin ones.
     width = max(4, columns * len(text) // max(len(text) + wide, 1))
     lines = textwrap.wrap(text, width)
-    return "\n".join(lines[:_MOST_LINES]) + "…" * (len(lines) > _MOST_LINES)
+    if len(lines) > _MOST_LINES:
+        # Long labels tend to differ at their ends.
+        lines[_MOST_LINES - 1 :] = ["…" + text[1 - width :]]
+    return "\n".join(lines)
 
 
 def frame(axes: "Axes", x: str, y: str) -> None:

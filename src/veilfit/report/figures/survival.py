@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Beyond these, bands hide the curves, and curves hide one another.
 _MOST_BANDS, _MOST_CURVES = 4, 20
+_MARGIN_COLUMNS = 20
 
 
 def km_charts(subject: Subject) -> Iterator[Chart]:
@@ -110,16 +111,19 @@ def _write_risk_table(subject: Subject, curves: Entry, most: int, axes: "Axes") 
         )
 
     left = axes.get_xlim()[0]
-    narrow = style.is_narrow(axes)
+    labels = [curve_label(subject, name) for name in curves]
+    # A label goes above its numbers where the margin has no room for it.
+    above = style.is_narrow(axes) or max(map(len, labels)) > 2 * _MARGIN_COLUMNS
+    columns = 44 if style.is_narrow(axes) else 80 if above else _MARGIN_COLUMNS
     down = 28 + LINE_HEIGHT * (axes.get_xlabel().count("\n") + 1)
     write("Number at risk" + " (noisy)" * subject.private, left, down, fontweight="bold")
     down += LINE_HEIGHT + 3
     marks = landmarks(subject, most)
     for index, (name, curve) in enumerate(curves.items()):
-        label = style.wrapped(curve_label(subject, name), 44 if narrow else 20)
+        label = style.wrapped(labels[index], columns)
         colour = style.series(index)["color"]
         lines = label.count("\n") + 1
-        if narrow:
+        if above:
             write(label, left, down, color=colour)
             down += LINE_HEIGHT * lines
         else:
@@ -127,4 +131,4 @@ def _write_risk_table(subject: Subject, curves: Entry, most: int, axes: "Axes") 
         for time, size in still_followed(curve).items():
             if time == 0 or time in marks[name]:
                 write(numbers.count(size), time, down, ha="center")
-        down += LINE_HEIGHT * (1 if narrow else lines) + 2
+        down += LINE_HEIGHT * (1 if above else lines) + 2

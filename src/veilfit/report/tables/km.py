@@ -118,7 +118,7 @@ def _survival_table(subject: Subject) -> TextTable:
         for step in steps:
             time, *shares = (curve[key][step] for key in ("time", "survival", "lower", "upper"))
             survival, *limits = (numbers.percent(100 * s) for s in shares if s is not None)
-            shown = f"{survival} ({' to '.join(limits)})" if limits else survival
+            shown = f"{survival} ({' to '.join(limits).replace('%', '')})" if limits else survival
             size = numbers.count(at_risk[time]) if time in at_risk else ""
             table.add(numbers.plain(time), size, shown, indent=True)
             record = {"curve": name, "time": time, "still_at_risk": at_risk.get(time)}

@@ -42,10 +42,14 @@ def _size(subject: Subject, size: float | None) -> str:
     return f"N {sign}{numbers.count(size)}"
 
 
+def _decimals(cells: Entry) -> int:
+    """One precision for all of a variable's figures, set by its spread."""
+    spread = max(cell["sd"] or abs(cell["mean"] or 0) for cell in cells.values())
+    return numbers.decimals_for(spread / 3, 2)
+
+
 def _number_rows(cells: dict[str, Entry]) -> Iterator[list[str]]:
-    # One precision for the whole row, set by the spread.
-    spread = max(cell.get("sd") or abs(cell.get("mean") or 0) for cell in cells.values())
-    decimals = numbers.decimals_for(spread, 3 if spread >= 10 else 2)
+    decimals = _decimals(cells)
 
     def shown(cell: Entry, form: str, *keys: str) -> str:
         values = [cell.get(key) for key in keys]
@@ -99,10 +103,12 @@ def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
     steps = [
         f"{found['resolution']:.3g} for {subject.labels.bare(name)}"
         for name, found in variables.items()
-        if found.get("resolution")
+        if found.get("resolution") and found["resolution"] > 10 ** -(_decimals(found["groups"]) + 2)
     ]
     if steps:
         yield f"Medians and quartiles have a resolution of {listing(steps, 12)}."
+    elif any(found["kind"] == "number" for found in variables.values()):
+        yield "Medians and quartiles have a resolution finer than the digits shown."
     if subject.private:
         yield "Every figure holds noise, so counts need not add up."
     if table.header[-1] == "SMD":
