@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import chain
 
 import numpy as np
@@ -126,6 +126,8 @@ class _Tally:
             spellings = self.spellings + self.labels
             commonest_last = sorted(spellings, key=lambda text: (spellings[text], text.swapcase()))
             texts: dict[float | str, Level] = {level_key(text): text for text in commonest_last}
+            # Left out, a level with a stray full stop is refused with its line.
+            texts = {key: text for key, text in texts.items() if not _stray_stop(key, texts)}
             texts |= {number: _plain(number) for number in self.numbers}
             return self._listing("levels", sorted(texts.values(), key=str))
         values: list[Level] = list(map(_plain, sorted(self.numbers | self.labelled_numbers)))
@@ -141,6 +143,10 @@ class _Tally:
                 "leave the column out."
             )
         return self.column.model_copy(update={key: listed or None})
+
+
+def _stray_stop(key: float | str, keys: Container[float | str]) -> bool:
+    return isinstance(key, str) and (bare := key.rstrip(".,;")) != key and bare in keys
 
 
 def _tidy(cell: object) -> str:

@@ -24,7 +24,7 @@ _GROUPED = {
     for m, between in _THOUSANDS.items()
 }
 _MARKED = re.compile("|".join([*_DECIMAL.values(), *_GROUPED.values()]))
-_BLANK = pa.array(["", "NA"])
+_BLANK = pc.SetLookupOptions(pa.array(["", "NA"]))
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def has_marks(cell: object) -> bool:
 def read_columns(columns: Sequence[Any], decimal: str | None, separator: str = "") -> list[Array]:
     """Arrow text columns as numbers where every cell is one, else as numbers beside text."""
     if decimal or separator == ",":
-        return [_stated(pc.utf8_trim_whitespace(text), decimal) for text in columns]
+        return [_stated(text, decimal) for text in columns]
     texts = [_tidy(pc.utf8_trim_whitespace(text)) for text in columns]
     shown = [_marks_shown(text) for text in texts]
     anywhere = set().union(*shown)
@@ -59,7 +59,7 @@ def _stated(text: Any, decimal: str | None) -> Array:
     """Between commas the mark is a point. Thousands marks are dropped only if it was stated."""
     if decimal != "," and (plain := _all_numbers(text)) is not None:
         return plain
-    text, mark = _tidy(text), decimal or "."
+    text, mark = _tidy(pc.utf8_trim_whitespace(text)), decimal or "."
     readable = _matches(text, f"{_WHOLE}|{_DECIMAL[mark]}")
     digits = text
     if decimal and (grouped := _matches(text, _GROUPED[mark])).any():
@@ -117,10 +117,13 @@ def _cells(text: Any, digits: Any, readable: Array, doubtful: Array) -> Array:
 
 
 def _all_numbers(text: Any) -> Array | None:
+    blank = pc.is_in(text, options=_BLANK)
+    if blank.to_numpy().any():
+        text = pc.if_else(blank, None, text)
     try:
         # Arrow is slow to fail on a long column of words, so its start is tried first.
         for part in (text[:50], text) if len(text) > 1000 else (text,):
-            values = pc.cast(pc.if_else(pc.is_in(part, _BLANK), None, part), pa.float64())
+            values = part.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
     numbers: Array = values.to_numpy()

@@ -36,9 +36,11 @@ class Sites:
     site_column: str | None = None
     # About how the data was read, and rows that belong to no site.
     notes: Sequence[str] = ()
+    # All the sites' rows as one table, if they came so. A draft is quicker from one than many.
+    pooled: Table | None = None
 
     def complete(self, plan: Plan) -> Plan:
-        return complete_plan(plan, self.tables, self.site_column)
+        return complete_plan(plan, [self.pooled] if self.pooled else self.tables, self.site_column)
 
 
 def site_tables(
@@ -73,10 +75,10 @@ def site_tables(
     notes = [f"Site {table.site!r}: {note}" for table in tables for note in table.origin.notes]
     if site_column is None:
         return Sites(_spelled_alike(tables), None, notes)
-    parts, homeless = _split(tables[0], site_column)
+    parts, pooled, homeless = _split(tables[0], site_column)
     if homeless:
         notes.append(f"Rows left out since they have no {site_column!r}: {homeless:,}.")
-    return Sites(parts, site_column, notes)
+    return Sites(parts, site_column, notes, pooled)
 
 
 def named_sources(data: Data) -> dict[str, Source]:
@@ -114,8 +116,8 @@ def _spelled_alike(tables: list[Table]) -> list[Table]:
     return alike
 
 
-def _split(table: Table, column: str) -> tuple[list[Table], int]:
-    """Each site's rows, and how many rows belong to none."""
+def _split(table: Table, column: str) -> tuple[list[Table], Table, int]:
+    """Each site's rows, all of those together, and how many rows belong to none."""
     names: dict[float | str, str] = {}
     homeless = 0
     for chunk in table.chunks():
@@ -131,9 +133,12 @@ def _split(table: Table, column: str) -> tuple[list[Table], int]:
                 f"Column {column!r} names {len(names):,} sites, and a study may have {MAX_SITES:,}."
             )
         homeless += int(chunk.frame[found.rows == cells.MISSING].notna().any(axis=1).sum())
+    if not names:
+        raise table.error(f"no row has a site in column {column!r}.")
     keys = sorted(names, key=lambda key: (isinstance(key, str), key))
     if isinstance(table, Streamed) and len(keys) <= _MOST_STREAMED_SITES:
-        return [table.where(names[key], partial(_holds, column, key)) for key in keys], homeless
+        parts: list[Table] = [table.where(names[k], partial(_holds, column, [k])) for k in keys]
+        return parts, table.where(table.site, partial(_holds, column, keys)), homeless
     if table.streamed:
         table = table.with_frame(table.frame)
         found = cells.distinct(table, column, UNDECLARED)
@@ -141,7 +146,9 @@ def _split(table: Table, column: str) -> tuple[list[Table], int]:
     # NumPy sorts short integers in one pass.
     order = np.argsort(site_of.astype(np.int16), kind="stable")
     rows = np.split(order, np.cumsum(np.bincount(site_of, minlength=len(keys))))
-    return [Part(names[key], table, own) for key, own in zip(keys, rows, strict=False)], homeless
+    parts = [Part(names[key], table, own) for key, own in zip(keys, rows, strict=False)]
+    placed = np.flatnonzero(site_of < len(keys))
+    return parts, Part(table.site, table, placed), homeless
 
 
 def _site_numbers(found: cells.Distinct, keys: Sequence[float | str]) -> Ints:
@@ -151,5 +158,5 @@ def _site_numbers(found: cells.Distinct, keys: Sequence[float | str]) -> Ints:
     return np.array([*known, len(keys)], np.int64)[found.rows]
 
 
-def _holds(column: str, key: float | str, chunk: Table) -> Bools:
-    return np.equal(_site_numbers(cells.distinct(chunk, column, UNDECLARED), [key]), 0)
+def _holds(column: str, keys: Sequence[float | str], chunk: Table) -> Bools:
+    return np.less(_site_numbers(cells.distinct(chunk, column, UNDECLARED), keys), len(keys))

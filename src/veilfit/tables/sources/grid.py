@@ -22,6 +22,10 @@ class Row(NamedTuple):
     def filled(self) -> list[str]:
         return [text for cell in self.cells if (text := str(cell).strip())]
 
+    @property
+    def width(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
     def hits(self, request: Request) -> int:
         """How many of the expected headers the row holds."""
         if not request.expected:
@@ -36,11 +40,11 @@ class Row(NamedTuple):
 
 def likely_header(head: Sequence[Row], request: Request) -> Row:
     """The first row with the most expected names, else with the most different words."""
-    widest = max(len(row.filled) for row in head)
+    widest = max(row.width for row in head)
     above_data = []
     for row in head:
         above_data.append(row)
-        if len(filled := row.filled) == widest and any(map(_NUMBER.fullmatch, filled)):
+        if row.width == widest and any(map(_NUMBER.fullmatch, row.filled)):
             break
     # One stray match is no header: a title may be a column's name.
     best = max(above_data, key=lambda row: row.hits(request))
@@ -82,4 +86,4 @@ def refuse_total(last: Row, earlier: Sequence[Row], request: Request, unit: str)
 
 
 def _label(row: Row) -> str:
-    return name_key(row.filled[0])
+    return next(filter(None, map(name_key, row.cells)), "")

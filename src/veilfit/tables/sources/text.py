@@ -115,7 +115,8 @@ def _fit(data: bytes, separator: str, request: Request) -> tuple[int, int]:
     widths = Counter(len(row.cells) for row in head if len(row.cells) > 1)
     if not widths:
         return 0, int(separator == ",")
-    return grid.likely_header(head, request).hits(request), max(widths.values())
+    hits = grid.likely_header(head, request).hits(request) if request.expected else 0
+    return hits, max(widths.values())
 
 
 def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) -> pd.DataFrame:
@@ -130,12 +131,16 @@ def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) ->
     lines = array("q")
     parts: list[list[pa.Array]] = [[] for _ in kept]
     last = None
-    while batch := list(islice(body, max(1000, _BATCH_CELLS // len(names)))):
-        last = batch[-1]
-        lines.extend(row.line for row in batch)
-        columns = list(zip(*(row.cells for row in batch), strict=False))
+    width = max(kept, default=0) + 1
+    while True:
+        cells: list[str] = []
+        for last in islice(body, max(1000, _BATCH_CELLS // width)):
+            lines.append(last.line)
+            cells += last.cells[:width]
+        if not cells:
+            break
         for part, position in zip(parts, kept, strict=True):
-            part.append(pa.array(columns[position], pa.string()))
+            part.append(pa.array(cells[position::width], pa.string()))
     if last and grid.refuse_total(last, below, request, "line"):
         lines.pop()
     texts = [pa.chunked_array(part, pa.string())[: len(lines)] for part in parts]
