@@ -24,6 +24,7 @@ from veilfit.protocol.messages import Outcome, Refusal, Tally
 from veilfit.protocol.site import Reply, Site, prepare
 from veilfit.store import approvals, ledger
 from veilfit.store.home import Home
+from veilfit.tables.table import SourceLost
 
 
 @contextmanager
@@ -109,7 +110,13 @@ class ServingSite:
         if not self._begun:
             # Its first message is the first entry, whatever arrives before it is sent.
             self.standing()
-        reply = site.receive(data)
+        try:
+            reply = site.receive(data)
+        except SourceLost:
+            # Reading it all again tells changed data, which ends the study, from an outage.
+            self._stamp = None
+            self._read_rows()
+            reply = site.receive(data)
         if site.state is not before:
             if reply.data:
                 # A large file is read while the answer is computed, and may have changed since.
