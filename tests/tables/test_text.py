@@ -52,7 +52,18 @@ def test_valid_utf8_is_never_taken_for_a_code_page(export):
     assert export.table(export.write(content), None).column("c").iloc[-1] == "ÄÖÜ €"
 
 
+def test_unused_text_in_any_code_page_does_no_harm(export):
+    assert export.x("y,x,sex\n1,2,女\n".encode("shift_jis")) == [2]
+
+
+def test_the_plans_names_find_a_header_below_numbers(export):
+    assert export.x("Export;2020\nRows,5,6,7,8\ny,x\n1,2\n") == [2]
+
+
 def test_a_stated_encoding(export):
+    assert export.x(CLEAN.encode("utf-8-sig"), 'encoding = "utf-8-sig"') == [2.5, None, -4]
+    with pytest.raises(DataError, match="not utf-8 text"):
+        export.x(CLEAN.encode("cp1252"), 'encoding = "utf-8"')
     path = export.write("y,x\n1,Москва\n".encode("cp1251"))
     assert "set encoding" in export.table(path).origin.notes[0]
     assert export.table(path, site_map='encoding = "Windows-1251"').column("x").tolist() == [
@@ -141,7 +152,7 @@ def test_a_stated_comma_does_not_let_points_through(export):
         ("y,x\n1,10²\n", "'10²'"),
         ("y,x\n1,(5)\n", r"'\(5\)'"),
         (b"PK\x03\x04rest", r"\.xlsx"),
-        (b"y,x\n1,\x81\n", "set encoding"),
+        ("y x\n1 2\n", "separator"),
     ],
 )
 def test_bad_files(export, content, message):

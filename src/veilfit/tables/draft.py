@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Sequence
+from datetime import date, timedelta
 from itertools import chain
 
 import numpy as np
@@ -109,8 +110,8 @@ class _Tally:
             if isinstance(key, float) and cell in labels:
                 self.labels[_tidy(labels[cell])] += count
                 self.labelled_numbers.add(key)
-            elif isinstance(key, float) or has_marks(cell):
-                # One with unsettled marks is refused later, with its line.
+            elif isinstance(key, float) or has_marks(cell) or isinstance(cell, date | timedelta):
+                # A date, or a number with unsettled marks, is refused later with its line.
                 self.number_cells += count
                 if isinstance(key, float) and np.isfinite(key) and len(self.numbers) <= MAX_LEVELS:
                     self.numbers.add(key)

@@ -116,9 +116,14 @@ class Table:
         if absent:
             known = [*self.columns, *self.origin.unread]
             hint = nearest(absent[0], known) or f" Its columns are {listing(known)}."
+            cure = (
+                "the file's separator"
+                if len(known) == 1
+                else "a column's local name under [columns]"
+            )
             raise self.error(
                 f"there is no column {listing(list(map(repr, absent)))}.{hint} A map file (--map) "
-                "can give a column's local name under [columns]."
+                f"can give {cure}."
             )
         return [found[name][0] for name in names]
 

@@ -81,7 +81,7 @@ def _engine(url: sa.URL, request: Request) -> sa.Engine:
         return sa.create_engine(url, poolclass=sa.NullPool)
     except ImportError as error:
         raise request.error(
-            f"the driver for {url.drivername} is missing. Install {error.name or 'it'} with pip."
+            f"the driver for {url.drivername} is missing ({error}). Install it with pip."
         ) from None
 
 

@@ -28,8 +28,6 @@ class Row(NamedTuple):
 
     def hits(self, request: Request) -> int:
         """How many of the expected headers the row holds."""
-        if not request.expected:
-            return 0
         words = (cell for cell in self.cells if isinstance(cell, str))
         return len(request.expected.intersection(map(name_key, words)))
 
@@ -40,16 +38,19 @@ class Row(NamedTuple):
 
 def likely_header(head: Sequence[Row], request: Request) -> Row:
     """The first row with the most expected names, else with the most different words."""
+    best, most = head[0], 0
+    for row in head:
+        if most < len(request.expected) and (hits := row.hits(request)) > most:
+            best, most = row, hits
+    # One stray match is no header: a title may be a column's name.
+    if most >= min(2, max(1, len(request.expected))):
+        return best
     widest = max(row.width for row in head)
     above_data = []
     for row in head:
         above_data.append(row)
         if row.width == widest and any(map(_NUMBER.fullmatch, row.filled)):
             break
-    # One stray match is no header: a title may be a column's name.
-    best = max(above_data, key=lambda row: row.hits(request))
-    if best.hits(request) >= min(2, max(1, len(request.expected))):
-        return best
     return max(above_data, key=lambda row: len(row.words))
 
 

@@ -25,8 +25,8 @@ from veilfit.tables.sources.grid import HEAD_ROWS, Row
 from veilfit.tables.sources.request import Request
 
 MAX_BYTES = 2 << 30
-# What Excel saves in.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# What Excel saves in, in order of trust. The last fits any bytes, so digits can always be read.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 # In order of trust: a comma also turns up inside numbers and words.
 _SEPARATORS = "\t;|,"
 _BATCH_CELLS = 200_000
@@ -46,7 +46,8 @@ def read(path: Path, request: Request) -> pd.DataFrame:
     except _Unsplit as error:
         raise request.error(
             f"the row that starts on line {error.args[0]} has a quote mark that is never closed, "
-            'or text after a closing one. Write a quote inside a cell as "".'
+            f"text after a closing one, or a cell of over {csv.field_size_limit():,} characters. "
+            'Write a quote inside a cell as "", or list the line under skip_lines in a map file.'
         ) from None
 
 
@@ -62,21 +63,27 @@ def _utf8(path: Path, request: Request) -> bytes:
             f"{path} is not text. Give it the ending of its format, such as .xlsx or .parquet; "
             "name a database by its URL."
         )
-    allowed = [request.options.encoding] if request.options.encoding else _ENCODINGS
-    readings = charset_normalizer.from_bytes(data, cp_isolation=allowed, threshold=np.inf)
-    if not readings:
-        raise request.error(
-            f"{path} is not text in {' or '.join(allowed)}. Save it as UTF-8, or set encoding in "
-            "a map file (--map)."
-        )
+    text = _decode(data, path, request)
+    return text.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", " ").encode()
+
+
+def _decode(data: bytearray, path: Path, request: Request) -> str:
+    if stated := request.options.encoding:
+        try:
+            return data.decode(stated)
+        except UnicodeError:
+            raise request.error(
+                f"{path} is not {stated} text. Correct encoding in the map file."
+            ) from None
+    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=np.inf)
     # The library's own ranking can put a code page above valid UTF-8.
-    reading = min(readings, key=lambda found: found.encoding == "cp1252")
-    if reading.encoding == "cp1252" and not request.options.encoding:
+    reading = min(readings, key=lambda found: _ENCODINGS.index(found.encoding))
+    if not reading.encoding.startswith("utf"):
         request.notes.append(
-            "The file is not UTF-8, and was read as Western European text (cp1252). If it is in "
-            "another script, set encoding in a map file (--map)."
+            "The file is not UTF-8, and was read as Western European text. If it is in another "
+            "script, set encoding in a map file (--map)."
         )
-    return str(reading).removeprefix("\ufeff").removesuffix("\x1a").replace("\0", " ").encode()
+    return str(reading)
 
 
 class _Unsplit(Exception):
