@@ -84,6 +84,12 @@ class Layout:
                 found[column] = position[first.name]
         return found
 
+    @property
+    def stratum_names(self) -> list[str]:
+        """Every combination of the strata's levels; the last variable varies fastest."""
+        levels = [[f"{v.name}[{level}]" for level in v.levels] for v in self.strata]
+        return list(map(":".join, itertools.product(*levels)))
+
     def term_name(self, number: int) -> str:
         """A term of the formula, which may span several columns."""
         return ":".join(self.variables[position].name for position in self.formula.terms[number])

@@ -42,6 +42,14 @@ def require_sites(sites: int, rules: Rules, what: str = "have a usable row") -> 
         )
 
 
+def require_events(events: int, rules: Rules, name: str) -> None:
+    if events < rules.min_cell:
+        raise AnalysisRefused(
+            f"The usable rows hold {'too few events' if events else 'no event'}, and min_cell "
+            f"asks for {rules.min_cell}. Check how {name} is coded."
+        )
+
+
 def site_counts(design: Design) -> Slots:
     """Rows, rows left out, events, any time below zero, each level, each two-valued column.
 
@@ -62,11 +70,8 @@ def apply_rules(layout: Layout, rules: Rules, terms: int, sites: int, total: Slo
     """Raises AnalysisRefused if the pooled counts break a rule."""
     pooled = fixed.decode_counts(total)
     rows, left_out, events, negative = pooled[:_HEAD].tolist()
-    if layout.survival and events < rules.min_cell:
-        raise AnalysisRefused(
-            f"The usable rows hold {'too few events' if events else 'no event'}, and min_cell "
-            f"asks for {rules.min_cell}. Check how {layout.responses['event'].name} is coded."
-        )
+    if layout.survival:
+        require_events(events, rules, layout.responses["event"].name)
     if small := list(dict.fromkeys(_small_cells(layout, pooled[_HEAD:], rows, rules.min_cell))):
         raise AnalysisRefused(
             f"Fewer than min_cell = {rules.min_cell} pooled rows have {listing(small)}. Merge the "

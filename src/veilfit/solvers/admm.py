@@ -8,14 +8,14 @@ A site learns z one round after sending x_k + u_k, so an iteration's residual ri
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from veilfit.arrays import Floats
 from veilfit.solvers import linear
-from veilfit.solvers.problem import Loss, NoStart, Penalty, Solution
+from veilfit.solvers.problem import Loss, NoStart, Penalty, Solution, Trace
 
 TOLERANCE = 1e-4
 MAX_ITERATIONS = 1000
@@ -37,16 +37,6 @@ class Proposals(NamedTuple):
     proposals: Floats
 
 
-@dataclass
-class Trace:
-    """One entry for each iteration."""
-
-    z: list[Floats] = field(default_factory=list)
-    primal: list[float] = field(default_factory=list)
-    dual: list[float] = field(default_factory=list)
-    rho: list[float] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class Settings:
     rho: float
@@ -64,13 +54,13 @@ class SiteIterate(NamedTuple):
 
 
 def admm(
-    penalty: Penalty, sites: int, settings: Settings, trace: Trace
+    penalty: Penalty, sites: int, settings: Settings
 ) -> Generator[Consensus, Proposals | None, Solution]:
     """The coordinator's side."""
     z = np.zeros(len(penalty.l1))
     rho, adaptations = settings.rho, 0
     wanted_rho, dual = rho, np.inf
-    iteration = 0
+    iteration, trace = 0, Trace()
     while True:
         totals = yield Consensus(z, wanted_rho)
         if totals is None:
@@ -83,7 +73,7 @@ def admm(
             trace.rho.append(rho)
         converged = max(primal, dual) < settings.tolerance
         if converged or iteration == settings.max_iterations:
-            return Solution(z, totals.value, iteration, converged)
+            return Solution(z, totals.value, iteration, converged, trace=trace)
         steady, rho = rho == wanted_rho, wanted_rho
         if settings.adapt and iteration and steady and adaptations < _MOST_ADAPTATIONS:
             wanted_rho = rho * _balance(primal, dual, rho)

@@ -1,6 +1,7 @@
 """Newton's method with step halving; with an L1 penalty, proximal Newton on a working set."""
 
 from collections.abc import Generator
+from enum import IntEnum
 
 import numpy as np
 
@@ -20,11 +21,29 @@ _RELAXATION = 0.5
 _SETTLED = 1e-14
 # A penalised fit needs no Hessian, and its last step squares the error.
 _SETTLED_PENALIZED = 1e-11
+# The same holds here, if the decrement has been seen to fall that fast.
+_NEARLY_SETTLED = 1e-8
 
 Newton = Generator[Request, Derivatives | None, Solution]
 
 
-def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIONS) -> Newton:
+class Finish(IntEnum):
+    """How near the optimum an unpenalised fit's last evaluation must be."""
+
+    # The loss is a quadratic, so the first step reaches it.
+    QUADRATIC = 1
+    # Near enough for the coefficients and the loss, but not for the Hessian.
+    NEAR = 2
+    EXACT = 3
+
+
+def newton(
+    penalty: Penalty,
+    start: Floats,
+    max_evaluations: int = MAX_EVALUATIONS,
+    finish: Finish = Finish.EXACT,
+    known_aliased: list[int] | None = None,
+) -> Newton:
     """Yields requests, and takes None for one that could not be evaluated."""
     lasso, penalized = penalty.l1.any(), penalty.l1.any() or penalty.l2.any()
     beta = start
@@ -34,13 +53,15 @@ def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIO
     at = yield Request(beta, working)
     if at is None:
         raise NoStart
-    aliased = [] if penalized else linear.aliased(at.hessian)
-    size = abs(at.value) + 1e-30
-    settled = (_SETTLED_PENALIZED if penalized else _SETTLED) * min(1, size / 100)
+    aliased = known_aliased
+    if aliased is None:
+        aliased = [] if penalized else linear.aliased(at.hessian)
+    size = max(abs(at.value), 1)
+    settled = _SETTLED_PENALIZED if penalized else _SETTLED
     evaluations, iterations, last_decrement = 1, 0, np.inf
 
     def solution(converged: bool, diverging: Ints | None = None) -> Solution:
-        assert at is not None
+        assert at is not None and aliased is not None
         hessian = at.hessian if len(working) == len(beta) else None
         runaway = [] if diverging is None else diverging.tolist()
         return Solution(beta, at.value, iterations, converged, hessian, aliased, runaway)
@@ -50,9 +71,16 @@ def newton(penalty: Penalty, start: Floats, max_evaluations: int = MAX_EVALUATIO
         step, decrement = _step(at, beta, working, local, aliased)
         outside = np.abs(at.gradient) > penalty.l1 * (1 + 1e-9)
         outside[working] = False
+        if not penalized and finish == Finish.QUADRATIC and iterations:
+            settled = np.inf
+        elif not penalized and finish == Finish.NEAR and decrement < last_decrement / 1000:
+            settled = _NEARLY_SETTLED
+        elif not penalized:
+            settled = _SETTLED
         if decrement <= settled and not outside.any() and local is penalty:
             # Along an L1 penalty the loss has a slope even at the optimum.
-            at = at._replace(value=at.value + float(at.gradient @ step))
+            change = at.gradient @ step + step[working] @ at.hessian @ step[working] / 2
+            at = at._replace(value=at.value + float(change))
             beta = beta + step
             return solution(True)
         # Near a finite optimum the decrement is squared each time; towards an infinite one it

@@ -67,6 +67,16 @@ class Penalty:
 
 
 @dataclass
+class Trace:
+    """One entry for each iteration of ADMM."""
+
+    z: list[Floats] = field(default_factory=list)
+    primal: list[float] = field(default_factory=list)
+    dual: list[float] = field(default_factory=list)
+    rho: list[float] = field(default_factory=list)
+
+
+@dataclass
 class Solution:
     beta: Floats
     value: float
@@ -77,6 +87,7 @@ class Solution:
     aliased: list[int] = field(default_factory=list)
     # Terms along which the loss keeps falling without end.
     diverging: list[int] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace)
 
 
 class NoStart(ArithmeticError):

@@ -1,19 +1,27 @@
-"""The Cox partial likelihood, within strata, with Efron's or Breslow's ties.
+"""The Cox partial likelihood, within strata, with weights, late entry and either kind of ties."""
 
-Rows are sorted once, latest first, and grouped by the last event time at which they are at risk.
-Each risk-set sum is then a running total over groups, so a pass is linear in the rows.
-"""
-
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 
 from veilfit.arrays import Bools, Floats, Ints
+from veilfit.models.regression.risk_sets import (
+    SPAN,
+    STAYS,
+    Hazards,
+    Means,
+    RiskSets,
+    Scales,
+    Ties,
+    add_by,
+)
+from veilfit.solvers.linear import gram
 
 # R's survival ties times that differ by less than this share of their mean size.
 _SAME_TIME = np.finfo(float).eps ** 0.5
-# Risks are scaled so that each risk set's largest lies between exp(-_SPAN) and 1.
-_SPAN = 200.0
+# A risk set that is left with less of what has passed through it is mostly rounding error.
+_LEAST_LEFT = 1e-9
 
 
 def tied_ranks(times: Floats) -> Ints:
@@ -24,114 +32,124 @@ def tied_ranks(times: Floats) -> Ints:
     return np.cumsum(new_time, dtype=np.int64)[position]
 
 
-class CoxLoss:
+class SortedRows:
+    """Rows in the order of their groups. Those that are in no risk set are left out."""
+
+    sets: RiskSets
+    # The time of each group.
+    times: Floats
+
+    def sort(self, order: Ints, event: Bools, offset: Floats, weights: Floats | None) -> None:
+        self.order, self.event = order, event[order]
+        self.offset = offset[order]
+        self.weights = np.ones(len(order)) if weights is None else weights[order]
+        self.observed = self.weights * self.event
+
+
+class CoxLoss(SortedRows):
     def __init__(
-        self, time: Floats, event: Bools, strata: Ints, offset: Floats, efron: bool
+        self,
+        time: Floats,
+        event: Bools,
+        strata: Ints,
+        offset: Floats,
+        efron: bool,
+        weights: Floats | None = None,
+        start: Floats | None = None,
     ) -> None:
+        rows = len(time)
+        ranks = tied_ranks(time if start is None else np.append(time, start))
         # One key orders by stratum, then by falling time.
-        key = strata * (len(time) + 1) - tied_ranks(time)
-        event_keys, first_event = np.unique(key[event], return_index=True)
-        group_strata = strata[event][first_event]
-        group = np.searchsorted(event_keys, key)
-        at_risk = np.flatnonzero(np.append(group_strata, -1)[group] == strata)
-        # Within a group the events come last.
-        self.order = at_risk[np.argsort(2 * group[at_risk] + event[at_risk], kind="stable")]
-        self.offset = offset[self.order]
-        self.group = group[self.order]
-        self.group_starts = np.flatnonzero(np.diff(self.group, prepend=-1))
-        self.stratum_starts = np.flatnonzero(np.diff(group_strata, prepend=-1))
-        self.events = np.flatnonzero(event[self.order])
-        self.event_group = self.group[self.events]
-        self.event_starts = np.flatnonzero(np.diff(self.event_group, prepend=-1))
-        ties = np.diff(self.event_starts, append=len(self.events))
-        # Efron takes k/d of the tied events' risk out of the k-th of d denominators.
-        self.efron = efron and len(self.events) > len(ties)
-        rank = np.arange(len(self.events)) - self.event_starts[self.event_group]
-        self.removed = rank / ties[self.event_group] * self.efron
+        key = strata * (len(ranks) + 1) - ranks[:rows]
+        order = np.argsort(key)
+        key = key[order]
+        events = np.flatnonzero(event[order])
+        firsts = events[np.diff(key[events], prepend=key[:1] - 1) > 0]
+        event_keys, group_strata = key[firsts], np.append(strata[order[firsts]], -1)
+        self.times = time[order[firsts]]
+        self.stratum_starts = np.flatnonzero(np.diff(group_strata[:-1], prepend=-1))
+        group, strata = np.searchsorted(event_keys, key), strata[order]
+        at_risk, leaves = group_strata[group] == strata, None
+        if start is not None:
+            # A row keeps some length, even if its two times differ only by rounding.
+            length = np.maximum(ranks[:rows] - ranks[rows:], 1)[order]
+            leaves = np.searchsorted(event_keys, key + length)
+            at_risk &= leaves > group
+            leaves = np.where(group_strata[leaves] == strata, leaves, STAYS)[at_risk]
+        self.sort(order[at_risk], event, offset, weights)
+        group, groups = group[at_risk], len(firsts)
+        counts = np.bincount(group[self.event], minlength=groups)
+        tied = np.flatnonzero((counts > 1) & efron)
+        self.sets = RiskSets(group, leaves, self.event, groups, tied)
+        self.ties = Ties(counts, add_by(group, self.observed, groups), tied)
+        self.scales = Scales(self.stratum_starts, groups)
 
     def at(self, eta: Floats) -> "CoxAt":
         return CoxAt(self, eta + self.offset)
 
-    def by_group(self, rows: Floats) -> Floats:
-        return np.add.reduceat(rows, self.group_starts)
 
-    def by_tie(self, events: Floats) -> Floats:
-        return np.add.reduceat(events, self.event_starts)
+class Expected:
+    """Risks and expected events at given linear predictors."""
+
+    rows: SortedRows
+    scales: Scales
+    risk: Floats
+    expected: Floats
+
+    @cached_property
+    def slope(self) -> Floats:
+        return self.expected - self.rows.observed
+
+    def expect(self, hazard: Floats, spared: Floats) -> Floats:
+        return self.risk * self.rows.sets.exposure(hazard, spared, self.scales)
+
+    def score_residuals(self, x: Floats, means: Iterable[tuple[Floats, Floats, Floats]]) -> Floats:
+        """Each row's weighted part of the score. `means` are `Means.of_term` for each term."""
+        residuals = np.empty(x.shape, order="F")
+        for term, (mean, exposed, spared) in enumerate(means):
+            at_event = self.rows.observed * mean[self.rows.sets.group]
+            residuals[:, term] = self.expect(exposed, spared) - at_event - self.slope * x[:, term]
+        return residuals
 
 
-class CoxAt:
+class CoxAt(Expected):
     def __init__(self, loss: CoxLoss, eta: Floats) -> None:
-        self.loss = loss
-        self.scales = _Scales(loss, eta)
-        shift = self.scales.shift
-        self.risk = np.exp(eta - shift[loss.group])
-        self.denominators = self.scales.forward(loss.by_group(self.risk))[loss.event_group]
-        if loss.efron:
-            tied_risk = loss.by_tie(self.risk[loss.events])
-            self.denominators -= loss.removed * tied_risk[loss.event_group]
-        shifted = eta[loss.events] - shift[loss.event_group]
-        self.value = float((np.log(self.denominators) - shifted).sum())
-        hazard = self.scales.backward(loss.by_tie(1 / self.denominators))[loss.group]
-        if loss.efron:
-            hazard[loss.events] -= loss.by_tie(loss.removed / self.denominators)[loss.event_group]
-        self.expected = self.risk * hazard
-        self.slope = self.expected.copy()
-        self.slope[loss.events] -= 1
+        self.rows, sets = loss, loss.sets
+        self.scales, top = loss.scales, eta.max(initial=-np.inf)
+        if top - eta.min(initial=np.inf) > SPAN and not len(sets.leavers):
+            shifts = _shifts(loss, eta)
+            self.scales = Scales(loss.stratum_starts, sets.groups, shifts)
+            eta = eta - shifts[sets.group]
+        else:
+            eta = eta - top
+        self.risk = loss.weights * np.exp(eta)
+        totals, tied = sets.sums(self.risk, self.scales)
+        if len(sets.leavers):
+            totals[totals < _LEAST_LEFT * self.scales.forward(sets.joined(self.risk))] = np.nan
+        self.hazards = Hazards(loss.ties, totals, tied)
+        self.value = self.hazards.log_denominators - float(loss.observed @ eta)
+        self.expected = self.expect(self.hazards.hazard, self.hazards.spared)
+
+    def mean_factors(self, x: Floats) -> Iterator[tuple[Floats, Floats, slice | Ints]]:
+        means = Means(self.hazards)
+        for groups, ties, sums, dying in self.rows.sets.sweep(self.risk, x, self.scales):
+            yield from means.factors(sums, dying, groups, ties)
 
     def hessian(self, x: Floats) -> Floats:
-        spread, means = x * np.sqrt(self.expected)[:, None], self.event_means(x)
-        return np.asarray(spread.T @ spread - means.T @ means)
+        hessian = gram(x, self.expected)
+        for factor, weights, _ in self.mean_factors(x) if x.shape[1] else ():
+            hessian -= gram(factor, weights)
+        return hessian
 
     def hessian_diagonal(self, x: Floats) -> Floats:
-        means = self.event_means(x)
-        return np.asarray(self.expected @ x**2 - (means**2).sum(axis=0))
-
-    def event_means(self, x: Floats) -> Floats:
-        """For each event, the risk-weighted mean of x over those at risk."""
-        loss = self.loss
-        weighted = x * self.risk[:, None]
-        sums = self.scales.forward(loss.by_group(weighted))[loss.event_group]
-        if loss.efron:
-            sums -= loss.removed[:, None] * loss.by_tie(weighted[loss.events])[loss.event_group]
-        sums /= self.denominators[:, None]
-        return sums
+        diagonal = np.einsum("i,ij,ij->j", self.expected, x, x)
+        for factor, weights, _ in self.mean_factors(x):
+            diagonal -= weights @ factor**2
+        return np.asarray(diagonal)
 
 
-class _Scales:
-    """Running totals of risks that are too far apart for one floating-point scale.
-
-    Groups form runs that share a `shift`. A total crosses into the next run of its stratum
-    rescaled, and never into another stratum. Ordinary data has one run for each stratum.
-    """
-
-    def __init__(self, loss: CoxLoss, eta: Floats) -> None:
-        groups = len(loss.group_starts)
-        top = eta.max(initial=-np.inf)
-        self.shift = np.full(groups, top)
-        starts = loss.stratum_starts
-        if top - eta.min(initial=np.inf) > _SPAN:
-            peaks = np.split(np.maximum.reduceat(eta, loss.group_starts), starts[1:])
-            running = np.concatenate([np.maximum.accumulate(stratum) for stratum in peaks])
-            self.shift = np.maximum(np.ceil(running / _SPAN) * _SPAN, running)
-            starts = np.union1d(starts, np.flatnonzero(np.diff(self.shift)) + 1)
-        edges = [*starts.tolist(), groups]
-        self.runs = list(pairwise(edges))
-        continued = set(edges[:-1]).difference(loss.stratum_starts.tolist())
-        self.carry = {at: np.exp(self.shift[at - 1] - self.shift[at]) for at in continued}
-
-    def forward(self, values: Floats) -> Floats:
-        """Totals from the latest time to each group's. Overwrites its argument."""
-        for start, stop in self.runs:
-            if start in self.carry:
-                values[start] += self.carry[start] * values[start - 1]
-            np.add.accumulate(values[start:stop], out=values[start:stop])
-        return values
-
-    def backward(self, values: Floats) -> Floats:
-        """Totals from the earliest time, of values on the inverse scale. Overwrites too."""
-        for start, stop in reversed(self.runs):
-            if stop in self.carry:
-                values[stop - 1] += self.carry[stop] * values[stop]
-            run = values[start:stop][::-1]
-            np.add.accumulate(run, out=run)
-        return values
+def _shifts(loss: CoxLoss, eta: Floats) -> Floats:
+    group_starts = np.flatnonzero(np.diff(loss.sets.group, prepend=-1))
+    peaks = np.split(np.maximum.reduceat(eta, group_starts), loss.stratum_starts[1:])
+    running = np.concatenate([np.maximum.accumulate(stratum) for stratum in peaks])
+    return np.maximum(np.ceil(running / SPAN) * SPAN, running)

@@ -1,48 +1,52 @@
-"""From standardised coefficients to a table on the data's own scale."""
-
-import math
-from statistics import NormalDist
+"""Intervals and tests, from coefficients and their covariance."""
 
 import numpy as np
+from scipy import special
 
 from veilfit.arrays import Floats
 from veilfit.models.base import Entry
 from veilfit.solvers import linear
-from veilfit.solvers.problem import Solution
 
-Z_95 = NormalDist().inv_cdf(0.975)
-
-
-def penalized_terms(names: list[str], beta: Floats, sd: Floats) -> dict[str, Entry]:
-    return {
-        name: {"estimate": estimate, "standardized": standardized}
-        for name, estimate, standardized in zip(
-            names, (beta / sd).tolist(), beta.tolist(), strict=True
-        )
-    }
+_KEYS = ("estimate", "se", "lower", "upper", "p")
 
 
-def tested_terms(names: list[str], solution: Solution, sd: Floats) -> dict[str, Entry]:
-    """Wald intervals and p-values of the terms that are not aliased."""
-    assert solution.hessian is not None
-    free = np.delete(np.arange(len(names)), solution.aliased)
-    covariance = linear.solve(solution.hessian[np.ix_(free, free)], np.eye(len(free)))
-    errors = np.sqrt(covariance.diagonal()) / sd[free]
-    return {
-        names[term]: wald(float(solution.beta[term] / sd[term]), float(se))
-        for term, se in zip(free, errors, strict=True)
-    }
-
-
-def wald(estimate: float, se: float) -> Entry:
-    return {
-        "estimate": estimate,
-        "se": se,
-        "lower": estimate - Z_95 * se,
-        "upper": estimate + Z_95 * se,
-        "p": math.erfc(abs(estimate / se) / math.sqrt(2)),
-    }
+def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Entry]:
+    """95% intervals and p-values: by Student's t if `df` is given, else normal."""
+    with np.errstate(all="ignore"):
+        below = -np.abs(estimates / errors)
+    if df is None:
+        reach, tail = special.ndtri(0.975), special.ndtr(below)
+    else:
+        reach, tail = special.stdtrit(df, 0.975), special.stdtr(df, below)
+    columns = estimates, errors, estimates - reach * errors, estimates + reach * errors, 2 * tail
+    return [dict(zip(_KEYS, row, strict=True)) for row in np.column_stack(columns).tolist()]
 
 
 def aliased() -> Entry:
-    return dict.fromkeys(("estimate", "se", "lower", "upper", "p"))
+    return dict.fromkeys(_KEYS)
+
+
+def chi_squared(statistic: float, df: int) -> Entry | None:
+    if df < 1:
+        return None
+    statistic = max(float(statistic), 0.0)
+    return {"chisq": statistic, "df": df, "p": float(special.chdtrc(df, statistic))}
+
+
+def wald_test(beta: Floats, covariance: Floats) -> Entry | None:
+    """None if the covariance is singular, as a sandwich of too few clusters is."""
+    if not (covariance.diagonal() > 0).all():
+        return None
+    errors = np.sqrt(covariance.diagonal())
+    correlation, z = covariance / np.outer(errors, errors), beta / errors
+    if linear.aliased(correlation):
+        return None
+    return chi_squared(z @ linear.solve(correlation, z), len(beta))
+
+
+def f_test(wald: Entry | None, df_residual: int) -> Entry | None:
+    if wald is None:
+        return None
+    df, f = wald["df"], wald["chisq"] / wald["df"]
+    p = float(special.fdtrc(df, df_residual, f))
+    return {"f": f, "df": df, "df_residual": df_residual, "p": p}

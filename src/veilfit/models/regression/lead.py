@@ -1,216 +1,218 @@
-"""The lead's half of a regression: standardise, screen, solve, and write up."""
+"""The lead's half of a regression: fit the model beside those that test it, and write it up."""
 
-from collections.abc import Callable, Generator
-from dataclasses import replace
-from typing import TypeVar
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from veilfit.arrays import Floats
-from veilfit.errors import AnalysisRefused, listing
-from veilfit.models import moments
+from veilfit.arrays import Floats, Ints
+from veilfit.errors import AnalysisRefused
 from veilfit.models.base import Entry, Lead
-from veilfit.models.regression import inference
-from veilfit.models.regression.site import Basis, Evaluate, Moments, Propose, RegressionSite, Screen
+from veilfit.models.regression import inference, warnings
+from veilfit.models.regression.channel import FAILED, Channel, together
+from veilfit.models.regression.crossvalidation import cross_validate
+from veilfit.models.regression.fitting import Fitting, Pooled
+from veilfit.models.regression.queries import Basis
 from veilfit.privacy.rules import Counts
-from veilfit.solvers import admm, linear
-from veilfit.solvers.newton import MAX_HESSIAN_TERMS, TooManyActive, newton
-from veilfit.solvers.problem import Derivatives, NoStart, Penalty, Request, Solution
-from veilfit.sums import fixed
-from veilfit.sums.fixed import Slots
+from veilfit.solvers import linear
+from veilfit.solvers.newton import MAX_HESSIAN_TERMS, Finish, TooManyActive
+from veilfit.solvers.problem import NoStart, Solution
 
-Asked = TypeVar("Asked")
-Told = TypeVar("Told")
-Result = TypeVar("Result")
-
-_FAILED = (
-    "A site could not compute its part of a total. Its steward has been told why. "
-    "Very large values or offsets are the usual cause."
-)
 # The result lists the ADMM path of this many of the largest coefficients.
 _PATHS = 8
 
 
-class Regression(RegressionSite):
+@dataclass
+class Fit:
+    """A fitted model in its basis's units. The basis has no aliased term."""
+
+    channel: Channel
+    pooled: Pooled
+    beta: Floats
+    value: float
+    # The loss's Hessian, in an unpenalised fit.
+    information: Floats | None
+    # The middle of the sandwich, if errors are to be robust.
+    score_products: Floats | None = None
+    # Smaller models: without every term under None, and without a wide term under its number.
+    without: dict[int | None, Solution] = field(default_factory=dict)
+
+    @property
+    def basis(self) -> Basis:
+        return self.channel.basis
+
+    @property
+    def df_residual(self) -> int:
+        return self.pooled.counts.rows - len(self.beta)
+
+
+class Regression(Fitting):
+    @abstractmethod
+    def conclude(self, fit: Fit) -> Lead[Entry]:
+        """The model's own part of the entry. It may open more sums, and complete `fit`."""
+
+    def dispersion(self, fit: Fit) -> float:
+        """What turns the inverse information into a covariance."""
+        return 1 / fit.basis.weight
+
+    def likelihood_ratio(self, fit: Fit, smaller_value: float) -> float:
+        return 2 * fit.basis.weight * (smaller_value - fit.value)
+
+    def t_df(self, fit: Fit) -> int | None:
+        return None
+
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
         assert counts is not None
-        mean, sd = moments.pooled_moments(required((yield Moments())), counts.rows)
-        basis = Basis(np.arange(len(sd)), mean, np.where(sd > 0, sd, 1))
-        if self.screens:
-            basis = yield from self.screen(basis, sd)
-        reported = basis.terms
-        basis = basis.subset(sd[basis.terms] > 0)
-        trace = admm.Trace()
         try:
-            if self.by_admm:
-                solution = yield from self.solve_by_admm(basis, counts, roster, trace)
-            else:
-                solution = yield from self.solve_by_newton(basis)
+            return (yield from self.analyse((yield from self.pool(counts, roster))))
         except NoStart:
-            raise AnalysisRefused(_FAILED) from None
+            raise AnalysisRefused(FAILED) from None
         except TooManyActive:
             raise AnalysisRefused(
                 f"Over {MAX_HESSIAN_TERMS:,} terms are non-zero, which makes the Hessian too "
                 'large to send. Raise l1, set screen, or use solver = "admm".'
             ) from None
-        names = [self.layout.names[term] for term in reported]
-        fitted = [self.layout.names[term] for term in basis.terms]
-        entry = self.write_up(counts, solution, names, fitted, basis.scale)
-        if self.by_admm:
-            entry["admm"] = self.write_up_trace(trace, fitted)
-        return entry
 
-    def screen(self, basis: Basis, sd: Floats) -> Lead[Basis]:
-        score, information = fixed.decode(required((yield Screen(basis)))).reshape(2, -1)
-        # Information that is only rounding error would make a large ratio of no score.
-        informative = (sd > 0) & (information > 1e-11 * information.max())
-        strength = np.zeros(len(sd))
-        strength[informative] = np.abs(score[informative]) / np.sqrt(information[informative])
-        # Rounded, so that terms which tie exactly are taken by position.
-        ranked = np.argsort(-strength.round(10), kind="stable")
-        return basis.subset(np.sort(ranked[: self.counted_terms]))
-
-    def penalty(self, sd: Floats) -> Penalty:
-        """The plan's penalty, on coefficients of columns divided by `sd`."""
-        weight = np.ones(len(sd)) if self.analysis.standardize else 1 / sd
-        return Penalty(self.analysis.l1 * weight, self.analysis.l2 * weight**2)
-
-    def solve_by_newton(self, basis: Basis) -> Lead[Solution]:
-        start = np.zeros(len(basis.terms))
-        solver = newton(self.penalty(basis.scale), start, self.allowance[Evaluate])
-        return (yield from over_sums(solver, lambda request: evaluate(basis, request)))
-
-    def solve_by_admm(
-        self, basis: Basis, counts: Counts, roster: int, trace: admm.Trace
-    ) -> Lead[Solution]:
-        everything = np.arange(len(basis.terms))
-        aliased = []
-        if self.opens_hessian:
-            at_zero = yield from evaluate(basis, Request(np.zeros(len(everything)), everything))
-            aliased = linear.aliased(required(at_zero).hessian)
-        free = np.delete(everything, aliased)
-        inner = basis.subset(free)
-        # Columns of unlike size slow ADMM, so they stay scaled unless a setting depends on it.
-        if not self.analysis.standardize and (self.analysis.rho or self.analysis.tolerance):
-            inner = Basis(inner.terms, inner.centre, np.ones(len(free)))
-        settings = admm.Settings(
-            rho=self.analysis.rho or max(counts.events or counts.rows / 4, roster) / roster,
-            adapt=self.analysis.rho is None,
-            tolerance=self.analysis.tolerance or admm.TOLERANCE,
-            max_iterations=self.max_iterations,
+    def analyse(self, pooled: Pooled) -> Lead[Entry]:
+        keys = self.analysis
+        everything, varying = yield from self.standardize(pooled)
+        reported = (
+            (yield from self.screen(everything, varying)) if self.screens else everything.terms
         )
-        solver = admm.admm(self.penalty(inner.scale), roster, settings, trace)
-        solution = yield from over_sums(solver, lambda asked: propose(inner, asked))
-
-        def standardized(z: Floats) -> Floats:
-            beta = np.zeros(len(everything))
-            beta[free] = z * (basis.scale[free] / inner.scale)
-            return beta
-
-        trace.z = list(map(standardized, trace.z))
-        solution = replace(solution, beta=standardized(solution.beta), aliased=aliased)
-        if self.opens_hessian:
-            at_end = yield from evaluate(basis, Request(solution.beta, everything))
-            solution.hessian = required(at_end).hessian
-        return solution
-
-    def write_up(
-        self, counts: Counts, solution: Solution, names: list[str], fitted: list[str], sd: Floats
-    ) -> Entry:
-        entry: Entry = {
-            "formula": self.analysis.formula,
-            "n": counts.rows,
-            "left_out": counts.left_out,
-            "loglik": -solution.value,
-            "solver": self.analysis.solver,
-            "iterations": solution.iterations,
-            "converged": solution.converged,
-            "warnings": self.warnings(solution, names, fitted),
-        }
+        basis = everything.subset(np.intersect1d(reported, varying))
+        channel = yield from self.open_channel(basis)
+        entry: Entry = {"formula": keys.formula, "n": pooled.counts.rows}
+        entry |= {"left_out": pooled.counts.left_out, "solver": keys.solver}
+        without: dict[int | None, Solution] = {}
+        doubts = []
+        if keys.l1 == "cv":
+            found = yield from cross_validate(self, channel, pooled, everything)
+            solution, doubts = found.path[found.best], warnings.of_validation(self, found)
+            entry |= {"l1": found.curve["chosen"], "l2": keys.l2, "cv": found.curve}
+            entry["path"] = self.paths(basis, pooled, [fit.beta for fit in found.path])
+        elif keys.penalized:
+            alone = self.solve(channel, pooled, keys.l1, keys.l2)
+            (solution,) = yield from together([alone], self.length)
+            entry |= {"l1": keys.l1, "l2": keys.l2}
+        else:
+            smaller = self.smaller_fits(channel, pooled)
+            fits = [self.solve(channel, pooled), *smaller.values()]
+            solution, *rest = yield from together(fits, self.length)
+            without = dict(zip(smaller, rest, strict=True))
+        free = np.delete(np.arange(len(basis.terms)), solution.aliased)
+        tested = solution.hessian is not None and not keys.penalized
+        information = np.asarray(solution.hessian)[np.ix_(free, free)] if tested else None
+        channel = replace(channel, basis=basis.subset(free))
+        fit = Fit(channel, pooled, solution.beta[free], solution.value, information, None, without)
+        entry |= {"iterations": solution.iterations, "converged": solution.converged}
+        entry |= yield from self.conclude(fit)
+        entry |= self.tested(fit, reported) if tested else self.shrunken(fit, reported)
+        entry["terms"] = self.describe_terms(reported)
         if self.screens:
             entry["screened_from"] = len(self.layout.names)
-        if self.analysis.penalized:
-            entry |= {"l1": self.analysis.l1, "l2": self.analysis.l2}
-            entry["nonzero"] = int(np.count_nonzero(solution.beta))
-            found = inference.penalized_terms(fitted, solution.beta, sd)
-            blank = {"estimate": 0.0, "standardized": 0.0}
-            entry["coefficients"] = {name: found.get(name, dict(blank)) for name in names}
+        if self.by_admm:
+            entry["admm"] = self.write_up_trace(basis, pooled, solution)
+        said = warnings.of_fit(self, entry, solution, reported, basis.terms)
+        return entry | {"warnings": said + doubts + entry.get("warnings", [])}
+
+    def formula_terms(self, terms: Ints) -> Ints:
+        """The term of the formula that each column belongs to; -1 for the intercept."""
+        return np.array([-1] * self.intercept + self.layout.term_of, np.int64)[terms]
+
+    def smaller_fits(self, channel: Channel, pooled: Pooled) -> dict[int | None, Lead[Solution]]:
+        rounds = self.null_evaluations if self.by_admm else self.max_iterations + 1
+        fits: dict[int | None, Lead[Solution]] = {None: self.solve_null(channel, rounds)}
+        owner = self.formula_terms(channel.basis.terms)
+        for track, term in enumerate(self.wide_terms * self.refits_terms, 1):
+            line = replace(channel, basis=channel.basis.subset(owner != term), track=track)
+            fits[term] = self.solve(line, pooled, finish=min(self.finish, Finish.NEAR))
+        return fits
+
+    def estimates(self, basis: Basis, beta: Floats) -> Floats:
+        """Coefficients, or columns of them, on the data's own scale and less the origin."""
+        own = (beta.T * (basis.unit / basis.scale)).T
+        if self.intercept:
+            own[0] -= basis.centre @ own
+        return own
+
+    def tested(self, fit: Fit, reported: Ints) -> Entry:
+        assert fit.information is not None
+        bread, basis = linear.inverse(fit.information), fit.basis
+        if fit.score_products is None:
+            kind, covariance = "model", bread * self.dispersion(fit)
         else:
-            found = inference.tested_terms(fitted, solution, sd)
-            entry["coefficients"] = {name: found.get(name, inference.aliased()) for name in names}
+            kind = "cluster" if self.analysis.cluster else "robust"
+            covariance = bread @ fit.score_products @ bread
+        estimates = self.estimates(basis, fit.beta)
+        estimates[: self.intercept] += basis.origin
+        variances = self.estimates(basis, self.estimates(basis, covariance).T).diagonal()
+        table = inference.wald_table(estimates, np.sqrt(np.maximum(variances, 0)), self.t_df(fit))
+        found = dict(zip(basis.terms.tolist(), table, strict=True))
+        owner = self.formula_terms(basis.terms)
+
+        def tests(term: int | None) -> Entry:
+            columns = np.flatnonzero(owner >= 0 if term is None else owner == term)
+            wald = inference.wald_test(fit.beta[columns], covariance[np.ix_(columns, columns)])
+            smaller, ratio = fit.without.get(term), None
+            if smaller and (smaller.converged or smaller.diverging):
+                df = len(fit.beta) - len(smaller.beta) + len(smaller.aliased)
+                ratio = inference.chi_squared(self.likelihood_ratio(fit, smaller.value), df)
+            return {"likelihood_ratio": ratio, "wald": wald}
+
+        coefficients = {self.names[t]: found.get(t, inference.aliased()) for t in reported.tolist()}
+        wide = [term for term in self.wide_terms if term in owner]
+        entry = {"se_type": kind, "coefficients": coefficients, "tests": tests(None)}
+        entry["term_tests"] = {self.layout.term_name(term): tests(term) for term in wide}
+        if df := self.t_df(fit):
+            entry["f_test"] = inference.f_test(tests(None)["wald"], df)
         return entry
 
-    def write_up_trace(self, trace: admm.Trace, fitted: list[str]) -> Entry:
-        path = np.array(trace.z)
-        largest = np.argsort(-np.abs(path[-1]), kind="stable")[:_PATHS]
-        paths = {fitted[term]: path[:, term].tolist() for term in largest}
+    def shrunken(self, fit: Fit, reported: Ints) -> Entry:
+        estimates = np.zeros(len(self.names))
+        estimates[fit.basis.terms] = self.estimates(fit.basis, fit.beta)
+        estimates[: self.intercept] += fit.basis.origin
+        standardized = estimates * fit.pooled.sd
+        standardized[: self.intercept] += fit.pooled.mean @ estimates
+        rows = zip(
+            *(a.tolist() for a in (reported, estimates[reported], standardized[reported])),
+            strict=True,
+        )
+        return {
+            "nonzero": int(np.count_nonzero(estimates[self.intercept :])),
+            "coefficients": {self.names[t]: {"estimate": e, "standardized": s} for t, e, s in rows},
+        }
+
+    def paths(
+        self, basis: Basis, pooled: Pooled, steps: list[Floats], most: int | None = None
+    ) -> dict[str, list[float]]:
+        """The standardised coefficients that are ever non-zero, or the `most` that end largest."""
+        path = np.array(steps) * (basis.unit * pooled.sd[basis.terms] / basis.scale)
+        shown = np.flatnonzero(path.any(axis=0) & (basis.terms >= self.intercept))
+        if most:
+            shown = shown[np.argsort(-np.abs(path[-1, shown]), kind="stable")[:most]]
+        return {self.names[basis.terms[term]]: path[:, term].tolist() for term in shown}
+
+    def write_up_trace(self, basis: Basis, pooled: Pooled, solution: Solution) -> Entry:
+        trace = solution.trace
+        paths = self.paths(basis, pooled, trace.z, _PATHS)
         return {"primal": trace.primal, "dual": trace.dual, "rho": trace.rho, "paths": paths}
 
-    def warnings(self, solution: Solution, names: list[str], fitted: list[str]) -> list[str]:
-        found = []
-        if constant := sorted(set(names).difference(fitted), key=names.index):
-            found.append(
-                f"No estimate for {listing(constant)}: the same in every usable row "
-                f"(to within {moments.LEAST_SD:g})."
+    def describe_terms(self, reported: Ints) -> list[Entry]:
+        layout = self.layout
+        columns: dict[int, list[int]] = {}
+        for column in (reported[self.intercept :] - self.intercept).tolist():
+            columns.setdefault(layout.term_of[column], []).append(column)
+        described = []
+        for term, own in columns.items():
+            first, *others = variables = [layout.variables[v] for v in layout.formula.terms[term]]
+            compared = first.kind == "factor" and not others
+            compared = compared and layout.term_of.count(term) < len(first.levels)
+            described.append(
+                {
+                    "name": layout.term_name(term),
+                    "variables": [variable.name for variable in variables],
+                    "coefficients": [layout.names[column] for column in own],
+                    "reference": first.levels[0] if compared else None,
+                }
             )
-        if solution.aliased:
-            found.append(
-                f"No estimate for {listing([fitted[term] for term in solution.aliased], 50)}: "
-                "aliased with earlier terms, or with the sites or strata."
-            )
-        if solution.diverging:
-            found.append(
-                f"The fit has not converged: {listing([fitted[t] for t in solution.diverging])} "
-                "may be infinite (separation). Merge levels, drop the term, or set l2."
-            )
-        elif not solution.converged:
-            found.append(
-                f"The fit has not converged within max_iterations = {self.max_iterations}, so "
-                "its numbers are not the pooled fit's. Raise max_iterations."
-            )
-        if self.screens and not self.analysis.penalized:
-            found.append(
-                "These terms were screened on the same rows, so their intervals are too narrow "
-                "and their p-values too small."
-            )
-        return found
-
-
-def required(total: Told | None) -> Told:
-    if total is None:
-        raise AnalysisRefused(_FAILED)
-    return total
-
-
-def over_sums(
-    solver: Generator[Asked, Told, Result], ask: Callable[[Asked], Lead[Told]]
-) -> Lead[Result]:
-    """Run a solver whose every request is answered by sealed sums."""
-    try:
-        asked = next(solver)
-        while True:
-            asked = solver.send((yield from ask(asked)))
-    except StopIteration as stop:
-        result: Result = stop.value
-        return result
-
-
-def evaluate(basis: Basis, request: Request) -> Lead[Derivatives | None]:
-    total = yield Evaluate(basis, request.beta, request.working)
-    return None if total is None else _derivatives(total, len(request.beta), len(request.working))
-
-
-def propose(basis: Basis, asked: admm.Consensus) -> Lead[admm.Proposals | None]:
-    total = yield Propose(basis, asked.z, float(asked.rho))
-    if total is None:
-        return None
-    values = fixed.decode(total)
-    return admm.Proposals(float(values[0]), float(values[1]), values[2:])
-
-
-def _derivatives(total: Slots, terms: int, working: int) -> Derivatives:
-    values = fixed.decode(total)
-    hessian = np.zeros((working, working))
-    upper = np.triu_indices(working)
-    hessian[upper] = hessian.T[upper] = values[1 + terms :]
-    return Derivatives(float(values[0]), values[1 : 1 + terms], hessian)
+        return described

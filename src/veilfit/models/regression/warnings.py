@@ -1,0 +1,76 @@
+"""What a reader of a fit must be told."""
+
+import numpy as np
+
+from veilfit.arrays import Ints
+from veilfit.errors import listing
+from veilfit.models import moments
+from veilfit.models.base import Entry
+from veilfit.models.regression.allowance import Allowance
+from veilfit.models.regression.crossvalidation import Validated
+from veilfit.solvers.problem import Solution
+
+_FEW_CLUSTERS = 20
+
+
+def of_fit(
+    model: Allowance, entry: Entry, solution: Solution, reported: Ints, fitted: Ints
+) -> list[str]:
+    def named(terms: Ints) -> str:
+        return listing([model.names[term] for term in terms], 50)
+
+    found, keys = [], model.analysis
+    if len(constant := np.setdiff1d(reported, fitted)):
+        found.append(
+            f"No estimate for {named(constant)}: the same in every usable row "
+            f"(to within {moments.LEAST_SD:g})."
+        )
+    if solution.aliased:
+        strata = ", or with the sites or strata" * model.layout.survival
+        found.append(
+            f"No estimate for {named(fitted[solution.aliased])}: aliased with earlier "
+            f"terms{strata}."
+        )
+    if solution.diverging:
+        diverging = fitted[solution.diverging]
+        # The intercept only follows the others.
+        diverging = diverging[diverging >= min(model.intercept, diverging.max())]
+        found.append(
+            f"The fit has not converged: {named(diverging)} may be infinite (separation). "
+            "Merge levels, drop the term, or set l2."
+        )
+    elif not solution.converged:
+        found.append(
+            f"The fit has not converged within max_iterations = {model.max_iterations}, so "
+            "its numbers are not the pooled fit's. Raise max_iterations."
+        )
+    if model.screens and not keys.penalized:
+        found.append(
+            "These terms were screened on the same rows, so their intervals are too narrow "
+            "and their p-values too small."
+        )
+    if entry.get("term_tests") and not model.refits_terms:
+        found.append(
+            "Terms have Wald tests only: refitting without each would be too much to send."
+        )
+    if entry.get("clusters", _FEW_CLUSTERS) < _FEW_CLUSTERS:
+        found.append(
+            f"{keys.cluster} gives only {entry['clusters']} clusters, so the robust standard "
+            "errors are likely to be too small."
+        )
+    return found
+
+
+def of_validation(model: Allowance, validated: Validated) -> list[str]:
+    found = []
+    if not validated.converged:
+        found.append(
+            f"Some fits of the cross-validation have not converged within max_iterations = "
+            f"{model.max_iterations}, so l1 may be badly chosen. Raise max_iterations."
+        )
+    if model.screens:
+        found.append(
+            "These terms were screened on all rows, so the cross-validated error is too low, "
+            "and so is the l1 that it chose."
+        )
+    return found
