@@ -28,7 +28,7 @@ class Curve(NamedTuple):
 
 def product_limit(at_risk: Floats, events: Floats) -> Floats:
     """Steps run along the last axis."""
-    return np.cumprod(1 - _ratio(events, at_risk), axis=-1)
+    return np.cumprod(1 - _ratio(events, at_risk), axis=-1, dtype=np.float64)
 
 
 def estimate(at_risk: Floats, events: Floats, added_variance: Floats | float = 0) -> Curve:

@@ -11,7 +11,6 @@ from veilfit.errors import AnalysisRefused, PlanError, listing
 from veilfit.models.base import Desk, Entry, FormulaModel, Lead, Memory, Query
 from veilfit.models.descriptive import curves
 from veilfit.models.descriptive.asking import opened
-from veilfit.models.descriptive.reading import read_variable
 from veilfit.models.descriptive.withholding import is_small
 from veilfit.plan.analyses.descriptive import KmAnalysis
 from veilfit.plan.layout import Layout
@@ -79,16 +78,12 @@ class CurveModel(FormulaModel[FollowUp]):
 
     def prepare(self, table: Table) -> FollowUp:
         design = self.build_design(table)
-        curve = np.zeros(len(design), np.int64)
-        for variable in self.layout.strata:
-            levels = read_variable(variable, table, self.layout.dictionary)[design.rows]
-            curve = curve * len(variable.levels) + np.nan_to_num(levels).astype(np.int64)
         time, first = design.responses["time"], np.zeros(len(design), np.int64)
         if self.late_entry:
             first = self.grid.rounded_up(design.responses["start"])
         last = np.maximum(self.grid.rounded_up(time), 1) - 1
         event = (design.responses["event"] == 1) & (last < self.grid.steps)
-        return FollowUp(design, curve, first, last, event.astype(np.int64))
+        return FollowUp(design, design.strata, first, last, event.astype(np.int64))
 
 
 class KaplanMeier(CurveModel):

@@ -124,7 +124,7 @@ class PrivateTable1(PrivateModel[Cohort], BaselineModel):
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
         query, groups = NoisyTable(), len(self.groups)
         total = yield from opened(query)
-        found = []
+        found: list[list[dict[str, _Noisy]]] = []
         for releases in self._releases(query, roster):
             found.append([])
             for release, width in releases:

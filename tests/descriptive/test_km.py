@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+from support import DATA, cohort, from_r, staged
+
+from veilfit.errors import PlanError
+from veilfit.models.descriptive.km import merged_steps
+
+R = from_r("descriptive")["km"]
+LUNG = pd.read_csv(DATA / "lung.csv").dropna(subset="inst")
+DIED = "Surv(time, status == 2) ~ "
+
+
+def km(rows, formula, step, end, sites=3, **keys):
+    frames = {f"s{site}": rows.iloc[site::sites] for site in range(sites)}
+    grid = {"step": step, "end": end}
+    return staged(frames, "km", formula, grid=grid, scheme="masks", **keys).run()["analyses"]["fit"]
+
+
+def assert_like_r(fit, want):
+    assert len(fit["curves"]) == len(want["curves"])
+    for curve, expected in zip(fit["curves"].values(), want["curves"], strict=True):
+        assert curve["time"] == list(range(want["step"], want["end"] + 1, want["step"]))
+        for key, values in expected.items():
+            got = list(curve[key].values()) if key == "median" else curve[key]
+            if values is not None:
+                assert got == pytest.approx(values, rel=1e-9), key
+    assert (fit["logrank"] or {}).get("chisq") == pytest.approx(want["chisq"], rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("case", "right", "df"),
+    [
+        ("all", "1", None),
+        ("sex", "sex", 1),
+        ("crossed", "sex + I(age > 65)", 3),
+        ("stratified", "factor(sex) + strata(I(age > 65))", 1),
+        ("ecog", "C(ph.ecog)", 3),
+    ],
+)
+def test_curves_bands_medians_and_test_equal_r(case, right, df):
+    fit = km(LUNG, DIED + right, R[case]["step"], R[case]["end"], min_cell=1)
+    assert_like_r(fit, R[case])
+    assert (fit["logrank"] or {}).get("df") == df
+    assert not fit["merged"] and not fit["warnings"]
+
+
+def test_late_entry_equals_r_and_says_when_the_grid_loses_an_event():
+    rows, formula = pd.read_csv(DATA / "cgd.csv"), "Surv(tstart, tstop, status) ~ treat"
+    fit = km(rows, formula, 10, 400, min_cell=1)
+    assert_like_r(fit, R["late"])
+    assert "within one step" in fit["warnings"][0]
+    assert not km(rows, formula, 1, 400, min_cell=1)["warnings"]
+
+
+def test_a_curve_that_rests_on_one_half_has_its_median_midway():
+    rows = pd.DataFrame({"time": [1, 2, 6, 8], "event": 1})
+    curve = km(rows, "Surv(time, event) ~ 1", 1, 9, min_cell=1)["curves"]["all"]
+    assert curve["median"]["estimate"] == 4
+    assert (curve["survival"][-1], curve["se"][-1], curve["at_risk"][-1]) == (0, None, 0)
+
+
+def test_times_of_zero_or_less_count_in_the_first_step():
+    rows = pd.DataFrame({"time": [-1, 0, 1, 2], "event": [0, 1, 1, 0]})
+    fit = km(rows, "Surv(time, event) ~ 1", 1, 2, min_cell=1)
+    assert fit["curves"]["all"]["at_risk"] == [4, 1]
+    assert "below zero" in fit["warnings"][0]
+
+
+def test_merging_hides_small_counts_and_changes_no_estimate():
+    fit = km(LUNG, DIED + "sex", 30, 900)
+    assert fit["merged"] and "merged" in fit["warnings"][0]
+    assert fit["logrank"]["chisq"] == pytest.approx(R["sex"]["chisq"])
+    for curve, want in zip(fit["curves"].values(), R["sex"]["curves"], strict=True):
+        ends = np.array(curve["time"], int) // 30 - 1
+        assert 5 < len(ends) < 30 and ends[-1] == 29
+        assert curve["survival"] == pytest.approx(np.array(want["survival"])[ends])
+        assert curve["at_risk"] == [want["at_risk"][step] for step in [0, *ends[:-1] + 1]]
+        assert sum(curve["events"]) == sum(want["events"])
+        assert not {*curve["events"], *curve["at_risk"], *-np.diff(curve["at_risk"])} & {1, 2, 3, 4}
+
+
+def test_merged_steps_cover_the_grid_and_none_is_small():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        first = rng.integers(0, rng.integers(1, 10), rng.integers(5, 60))
+        last = np.minimum(first + rng.geometric(0.2, len(first)) - 1, 11)
+        died = rng.random(len(first)) < rng.random()
+        steps = np.arange(12)[:, None]
+        at_risk, leaving = ((first <= steps) & (steps <= last)).sum(1), (last == steps).sum(1)
+        ends = merged_steps(at_risk, ((last == steps) & died).sum(1), leaving, 5)
+        assert ends[-1] == 11 if len(ends) else 0 < died.sum() < 5
+        for start, end in zip([0, *ends + 1], ends, strict=False):
+            left = (start <= last) & (last <= end)
+            counts = {left.sum(), (left & died).sum(), ((first <= end) & (last >= start)).sum()}
+            assert not counts & {1, 2, 3, 4}
+
+
+def test_a_curve_with_few_events_is_withheld_with_what_would_give_them_back():
+    rows = pd.DataFrame({"time": range(1, 41), "arm": ["a", "b"] * 20, "event": 0})
+    rows.loc[[0, 2, *range(1, 21, 2)], "event"] = 1
+    fit = km(rows, "Surv(time, event) ~ arm", 10, 40)
+    assert fit["curves"]["arm[a]"]["events"] == fit["curves"]["arm[a]"]["survival"] == []
+    assert sum(fit["curves"]["arm[b]"]["events"]) == 10
+    assert fit["events"] is None and fit["logrank"] is None
+    assert "arm[a] is withheld" in fit["warnings"][-1]
+
+
+def test_a_small_combination_of_groups_is_refused_at_the_gate():
+    fit = km(LUNG, DIED + "sex + I(age > 76)", 90, 720)
+    assert "(sex[2], I(age > 76)[TRUE])" in fit["refused"]
+
+
+def test_row_order_sites_and_unit_change_nothing():
+    fit = km(LUNG, DIED + "sex", 30, 900)
+    shuffled = LUNG.sample(frac=1, random_state=1)
+    assert km(shuffled, DIED + "sex", 30, 900, sites=5)["curves"] == fit["curves"]
+    years = km(LUNG.assign(time=LUNG.time / 365.25), DIED + "sex", 30 / 365.25, 900 / 365.25)
+    assert years["logrank"] == fit["logrank"]
+    for name, curve in years["curves"].items():
+        assert curve["survival"] == fit["curves"][name]["survival"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "keys", "says"),
+    [
+        ("time ~ 1", {}, "starts with Surv"),
+        ("Surv(time, event) ~ offset(x)", {}, "no offset"),
+        ("Surv(time, event) ~ log(x)", {}, "no levels"),
+        ("Surv(time, event) ~ 1", {"cluster": "w"}, "cluster"),
+        ("Surv(time, event) ~ C(x) + C(z)", {}, "14,400 curves"),
+        ("Surv(x, time, event) ~ 1", {"epsilon": 1}, "late entry"),
+    ],
+)
+def test_a_plan_that_gives_no_curves_is_refused(formula, keys, says):
+    with pytest.raises(PlanError, match=says):
+        staged(cohort(), "km", formula, grid={"step": 1, "end": 3}, **keys)
