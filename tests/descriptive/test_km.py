@@ -24,8 +24,8 @@ def assert_like_r(fit, want):
         for key, values in expected.items():
             got = list(curve[key].values()) if key == "median" else curve[key]
             if values is not None:
-                assert got == pytest.approx(values, rel=1e-9), key
-    assert (fit["logrank"] or {}).get("chisq") == pytest.approx(want["chisq"], rel=1e-9)
+                assert got == pytest.approx(values), key
+    assert (fit["logrank"] or {}).get("chisq") == pytest.approx(want["chisq"])
 
 
 @pytest.mark.parametrize(

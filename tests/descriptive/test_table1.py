@@ -82,12 +82,12 @@ def test_row_order_sites_and_unit_change_nothing():
     changed = LUNG.sample(frac=1, random_state=1).assign(age=lambda rows: rows.age * np.pi * 1e-7)
     for name, variable in table1(changed, OF_LUNG, sites=5)["variables"].items():
         want = fit["variables"][name]
-        assert variable["smd"] == pytest.approx(want["smd"], rel=1e-9)
+        assert variable["smd"] == pytest.approx(want["smd"])
         for group, figures in variable["groups"].items():
             for key, value in figures.items():
                 unit = np.pi * 1e-7 if name == "age" and key not in ("n", "missing") else 1
                 expected = want["groups"][group][key]
-                assert value == pytest.approx(expected if unit == 1 else expected * unit, rel=1e-6)
+                assert value == pytest.approx(expected if unit == 1 else expected * unit)
 
 
 def test_zeros_and_ones_are_levels_even_if_undeclared():

@@ -64,4 +64,6 @@ table1 <- list(
     kappa = kappa, creatinine = creatinine, sex = factor(sex)
   ), describe, sample.yr))
 )
-cat(jsonlite::toJSON(list(km = km, table1 = table1), auto_unbox = TRUE, digits = 12, na = "null"), "\n")
+unrounded <- summary(survfit(Surv(futime, death) ~ 1, flchain), times = seq(450, 4500, 450))$surv
+found <- list(km = km, table1 = table1, flchain_survival = unrounded)
+cat(jsonlite::toJSON(found, auto_unbox = TRUE, digits = 12, na = "null"), "\n")

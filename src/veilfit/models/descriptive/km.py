@@ -148,6 +148,8 @@ class KaplanMeier(CurveModel):
         withheld = [name for name, curve in found.items() if not curve["time"]]
         merged = [n for n, curve in found.items() if 0 < len(curve["time"]) < self.grid.steps]
         warnings = self._warnings(merged, withheld, counts)
+        if not events.any():
+            warnings.append("No event falls within the grid. Check its end and its unit.")
         if self.late_entry and total[-1]:
             warnings.append(
                 "Some rows start and have their event within one step, so they are at risk at no "
