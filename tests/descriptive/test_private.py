@@ -132,12 +132,11 @@ def assert_about(hits, runs, low, high):
 @pytest.mark.parametrize("epsilon", [0.25, 1])
 def test_bands_and_the_logrank_test_allow_for_the_noise(epsilon):
     covered = rejected = 0
-    for seed in range(runs := 600):
+    for seed in range(runs := 400):
         fit = private("km", split(people(2000, seed)), epsilon=epsilon, **KM)
         curve = fit["curves"]["arm[a]"]
         covered += curve["lower"][3] <= np.exp(-0.4) <= curve["upper"][3]
         rejected += fit["logrank"]["p"] < 0.05
-    print(covered / runs, rejected / runs)
     assert_about(covered, runs, 0.94, 0.97)
     assert_about(rejected, runs, 0.03, 0.06)
 

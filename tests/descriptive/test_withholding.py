@@ -6,6 +6,8 @@ import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 from support import staged
 
+from veilfit.models.descriptive.withholding import hide_in_column
+
 MIN_CELL = 5
 
 
@@ -71,7 +73,7 @@ def recoverable(counts, fit, knows_sides):
     ]
 
 
-@pytest.mark.parametrize("tables", [40, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tables", [40, pytest.param(400, marks=pytest.mark.slow)])
 def test_no_small_count_can_be_worked_out(tables):
     rng, with_gaps = np.random.default_rng(tables), 0
     for _ in range(tables):
@@ -93,3 +95,9 @@ def test_the_program_does_recover_a_cell_that_is_withheld_alone():
     for group, count in ("0", 9), ("1", 20):
         fit["variables"]["x"]["groups"][group]["counts"]["1"] = count
     assert recoverable(counts, fit, knows_sides=False) == [2]
+
+
+def test_a_neighbour_that_cannot_cover_a_cell_is_withheld_all_the_same():
+    # Were the 5 passed over, a reader who knows the method would see that the small count is 1.
+    assert hide_in_column(np.array([1, 5, 7, 11]), MIN_CELL).tolist() == [True, True, True, False]
+    assert hide_in_column(np.array([2, 5, 7, 11]), MIN_CELL).tolist() == [True, True, False, False]

@@ -65,22 +65,31 @@ def _cover(small: Bools, rises: Bools, falls: Bools) -> Bools | None:
     Rectangles are chosen by position. A choice by size would tell how large the withheld cells are.
     """
     hidden, covered = small.copy(), np.zeros_like(small)
-    rows, columns = small.shape
+    filled = rises | falls
     for row, column in np.argwhere(small):
         if covered[row, column]:
             continue
         possible = np.zeros_like(small)
         for up, down in (rises, falls), (falls, rises):
             possible |= up[row, column] & down[row] & down[:, column, None] & up
-        possible[row] = possible[:, column] = False
-        if not possible.any():
-            return None
-        shown = (~hidden).astype(float)
-        # Of equal choices: one that spares the overall column, then the nearest level.
-        shown[:, -1] *= 1.1
-        distance = np.abs(np.arange(rows) - row)[:, None] / (100 * rows)
-        loss = shown[row] + shown[:, column, None] + shown + distance
-        other_row, other_column = divmod(int(np.where(possible, loss, np.inf).argmin()), columns)
-        corners = np.ix_([row, other_row], [column, other_column])
-        hidden[corners] = covered[corners] = True
+        # The nearest is withheld even if it does not serve: to pass it over would say why.
+        for choices in filled[row] & filled[:, column, None] & filled, possible:
+            choices[row] = choices[:, column] = False
+            if not choices.any():
+                return None
+            corners = _cheapest(choices, hidden, row, column)
+            hidden[corners] = True
+        covered[corners] = True
     return hidden
+
+
+def _cheapest(opposite: Bools, hidden: Bools, row: int, column: int) -> tuple[Any, ...]:
+    """The rectangle with the fewest cells still shown, given the choices for its far corner."""
+    rows, columns = hidden.shape
+    shown = (~hidden).astype(float)
+    # Of equal choices: one that spares the overall column, then the nearest level.
+    shown[:, -1] *= 1.1
+    distance = np.abs(np.arange(rows) - row)[:, None] / (100 * rows)
+    loss = shown[row] + shown[:, column, None] + shown + distance
+    far_row, far_column = divmod(int(np.where(opposite, loss, np.inf).argmin()), columns)
+    return np.ix_([row, far_row], [column, far_column])
