@@ -88,7 +88,7 @@ class BaselineModel(Model[Cohort]):
     def read(self, table: Table, dictionary: Dictionary, usable: Floats | float = 0) -> Cohort:
         """Rows at which `usable` is NaN are left out too."""
         table.positions(columns_of(self.formula.removed) + self.columns)
-        group = np.zeros(len(table.frame))
+        group = np.zeros(table.row_count)
         if self.by:
             group = read_variable(self.by, table, dictionary)
         rows = np.flatnonzero(~np.isnan(group + usable))

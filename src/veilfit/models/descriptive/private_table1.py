@@ -65,7 +65,7 @@ class PrivateTable1(PrivateModel[Cohort], BaselineModel):
         return {NoisyTable: Stage(1, 1)}
 
     def prepare(self, table: Table) -> Cohort:
-        clusters = np.arange(len(table.frame), dtype=float)
+        clusters = np.arange(table.row_count, dtype=float)
         if self.cluster is not None:
             declared = self.dictionary.get(self.cluster, UNDECLARED)
             clusters = cells.identifiers(table, self.cluster, declared)
