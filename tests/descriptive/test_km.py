@@ -103,12 +103,12 @@ def test_a_curve_with_few_events_is_withheld_with_what_would_give_them_back():
     assert fit["curves"]["arm[a]"]["events"] == fit["curves"]["arm[a]"]["survival"] == []
     assert sum(fit["curves"]["arm[b]"]["events"]) == 10
     assert fit["events"] is None and fit["logrank"] is None
-    assert "arm[a] is withheld" in fit["warnings"][-1]
+    assert "'arm[a]' is withheld" in fit["warnings"][-1]
 
 
 def test_a_small_combination_of_groups_is_refused_at_the_gate():
     fit = km(LUNG, DIED + "sex + I(age > 76)", 90, 720)
-    assert "(sex[2], I(age > 76)[TRUE])" in fit["refused"]
+    assert "sex[2], I(age > 76)[TRUE]" in fit["refused"]
 
 
 def test_row_order_sites_and_unit_change_nothing():

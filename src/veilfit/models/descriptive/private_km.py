@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from veilfit.arrays import Floats
+from veilfit.arrays import Bools, Floats
 from veilfit.errors import PlanError, listing
 from veilfit.models.base import Desk, Entry, Lead, Memory, Query
 from veilfit.models.descriptive import curves, running
-from veilfit.models.descriptive.km import CurveModel, FollowUp
+from veilfit.models.descriptive.km_site import CurveModel, FollowUp
 from veilfit.models.private.base import PrivateFormulaModel, Stage, ask, people_of
 from veilfit.plan.analyses.descriptive import KmAnalysis
 from veilfit.plan.schema import Plan
@@ -80,7 +80,7 @@ class PrivateKaplanMeier(PrivateFormulaModel[FollowUp], CurveModel):
         parts = (part.reshape(-1, steps) for part in (at_risk, exposed, events, noise, shown))
         found = {name: self._curve(*rest) for name, *rest in zip(self.names, *parts, strict=True)}
         warnings = []
-        if short := [name for name, curve in found.items() if len(curve["time"]) < steps]:
+        if short := [repr(name) for name, curve in found.items() if len(curve["time"]) < steps]:
             warnings.append(
                 f"The curve of {listing(short)} is withheld from the step at which too few are at "
                 f"risk to stand out from the noise (about {_LEAST_SIGNAL * count_sd:,.0f}). Use "
@@ -104,7 +104,7 @@ class PrivateKaplanMeier(PrivateFormulaModel[FollowUp], CurveModel):
         }
 
     def _curve(
-        self, at_risk: Floats, exposed: Floats, events: Floats, noise: Floats, shown: Floats
+        self, at_risk: Floats, exposed: Floats, events: Floats, noise: Floats, shown: Bools
     ) -> Entry:
         # The number at risk never rises, so the steps that are shown come first.
         steps = int(shown.sum())

@@ -129,8 +129,8 @@ class Table1(Table1Site):
         rule, warnings = f"min_cell = {self.rules.min_cell}", []
         if groups := [self.groups[index] for index in np.flatnonzero(unlisted)]:
             warnings.append(
-                f"The groups {listing(groups)} are withheld: one is below {rule}, and the others "
-                "would give it back. Merge it with another group."
+                f"The groups {listing(groups)} are withheld: those below {rule}, and any that "
+                "would give them back. Merging groups may help."
             )
         if names := [v.name for v, small in zip(self.variables, own, strict=True) if small]:
             warnings.append(
