@@ -5,6 +5,9 @@ from support import DATA, cohort, from_r, staged
 
 from veilfit.errors import PlanError
 from veilfit.models.descriptive.km import merged_steps
+from veilfit.stage import Stage
+from veilfit.tables.large import Streamed
+from veilfit.tables.table import Table
 
 R = from_r("descriptive")["km"]
 LUNG = pd.read_csv(DATA / "lung.csv").dropna(subset="inst")
@@ -109,6 +112,19 @@ def test_a_curve_with_few_events_is_withheld_with_what_would_give_them_back():
 def test_a_small_combination_of_groups_is_refused_at_the_gate():
     fit = km(LUNG, DIED + "sex + I(age > 76)", 90, 720)
     assert "sex[2], I(age > 76)[TRUE]" in fit["refused"]
+
+
+def test_a_table_in_chunks_gives_the_same_curves():
+    def streamed(site):
+        rows = LUNG.iloc[site::3]
+        chunks = [rows.iloc[:20], rows.iloc[20:]]
+        return Streamed(Table(f"s{site}", rows), lambda: iter(chunks), ordered=True)
+
+    frames = {f"s{site}": LUNG.iloc[site::3] for site in range(3)}
+    held = staged(frames, "km", DIED + "sex + I(age > 65)", grid={"step": 90, "end": 720})
+    tables = list(map(streamed, range(3)))
+    assert Stage(held.study.plan, tables).run()["analyses"] == held.run()["analyses"]
+    assert not any("frame" in vars(table) for table in tables)
 
 
 def test_row_order_sites_and_unit_change_nothing():

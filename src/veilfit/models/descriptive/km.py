@@ -14,7 +14,7 @@ from veilfit.privacy.rules import Counts
 from veilfit.sums import fixed
 
 
-class KaplanMeier(Chunked, CurveSite):
+class KaplanMeier(Chunked, CurveSite):  # type: ignore[misc]
     @property
     def additive(self) -> bool:
         return not self.late_entry
@@ -78,13 +78,13 @@ class KaplanMeier(Chunked, CurveSite):
         if merged:
             warnings.append(
                 f"Steps with counts below {rule} are merged with their neighbours in "
-                f"{listing(list(map(repr, merged)))}. The estimates and the test use every step, and the "
-                "coordinator saw every step's total."
+                f"{listing(list(map(repr, merged)))}. The estimates and the test use every step, "
+                "and the coordinator saw every step's total."
             )
         if withheld:
             warnings.append(
-                f"The curve of {listing(list(map(repr, withheld)))} is withheld, since it has fewer events than "
-                f"{rule}. So are the total of events and the log-rank test."
+                f"The curve of {listing(list(map(repr, withheld)))} is withheld, since it has "
+                f"fewer events than {rule}. So are the total of events and the log-rank test."
             )
         if counts.negative_times and not self.late_entry:
             warnings.append(

@@ -61,6 +61,14 @@ class PrivateTable1(PrivateModel[Cohort], BaselineModel):
         return list(dict.fromkeys([*super().columns, *filter(None, [self.cluster])]))
 
     @property
+    def cautions(self) -> list[str]:
+        unit = f"all rows with one value of {self.cluster!r}" if self.cluster else "one row"
+        return [
+            f"Epsilon covers {unit} at one site. Someone who counts as k people, here or at other "
+            "sites, has only k-fold group privacy."
+        ]
+
+    @property
     def stages(self) -> dict[type[Query], Stage]:
         return {NoisyTable: Stage(1, 1)}
 
