@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
@@ -77,9 +78,12 @@ def test_parquet_types(export):
 
 
 def workbook(export, **sheets):
-    with pd.ExcelWriter(path := export.folder / "site.xlsx") as writer:
-        for name, rows in sheets.items():
-            pd.DataFrame(rows).to_excel(writer, sheet_name=name, header=False, index=False)
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path := export.folder / "site.xlsx")
     return path
 
 
