@@ -17,6 +17,8 @@ from veilfit.arrays import Floats
 from veilfit.solvers import linear
 from veilfit.solvers.problem import Loss, NoStart, Penalty, Solution, Trace
 
+__all__ = ["Trace"]
+
 TOLERANCE = 1e-4
 MAX_ITERATIONS = 1000
 _LOCAL_STEPS = 200
@@ -54,13 +56,13 @@ class SiteIterate(NamedTuple):
 
 
 def admm(
-    penalty: Penalty, sites: int, settings: Settings
+    penalty: Penalty, sites: int, settings: Settings, trace: Trace
 ) -> Generator[Consensus, Proposals | None, Solution]:
     """The coordinator's side."""
     z = np.zeros(len(penalty.l1))
     rho, adaptations = settings.rho, 0
     wanted_rho, dual = rho, np.inf
-    iteration, trace = 0, Trace()
+    iteration = 0
     while True:
         totals = yield Consensus(z, wanted_rho)
         if totals is None:

@@ -17,6 +17,6 @@ from veilfit.plan.schema import Plan
 def build(analysis: CoxAnalysis | GlmAnalysis, plan: Plan) -> Model[Any]:
     if isinstance(analysis, CoxAnalysis):
         return (SharedCox if analysis.baseline == "shared" else Cox)(analysis, plan)
-    return {"linear": Linear, "logistic": Logistic, "poisson": Poisson}[analysis.model](
-        analysis, plan
-    )
+    if analysis.model == "linear":
+        return Linear(analysis, plan)
+    return (Logistic if analysis.model == "logistic" else Poisson)(analysis, plan)

@@ -33,8 +33,9 @@ def pair_counts(rows: SortedRows, eta: Floats, stratum_starts: Ints) -> Floats:
     places, ranks = 2 * sets.groups, len(place)
 
     by_rank = np.argsort(rank * places - place)
-    place, rank, weight, observed = (a[by_rank] for a in (place, rank, weight, observed))
-    position = np.empty(ranks, np.int32)
+    place, rank, weight = place[by_rank], rank[by_rank], weight[by_rank]
+    observed = observed[by_rank]
+    position = np.empty(ranks, np.int64)
     position[np.argsort(place * ranks - np.arange(ranks))] = np.arange(ranks)
     concordant = _rising_pairs(position, weight, observed)
 
@@ -57,7 +58,8 @@ def _ranks(eta: Floats) -> Ints:
 def _run_ends(values: Ints) -> Ints:
     """For each item, the last of the neighbours that equal it."""
     changes = values[1:] != values[:-1]
-    return np.append(np.flatnonzero(changes), len(values) - 1)[np.append(0, np.cumsum(changes))]
+    ends: Ints = np.append(np.flatnonzero(changes), len(values) - 1)
+    return ends[np.append(0, np.cumsum(changes))]
 
 
 def _rising_pairs(key: Ints, first: Floats, second: Floats) -> float:

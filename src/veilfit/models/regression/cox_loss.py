@@ -152,4 +152,4 @@ def _shifts(loss: CoxLoss, eta: Floats) -> Floats:
     group_starts = np.flatnonzero(np.diff(loss.sets.group, prepend=-1))
     peaks = np.split(np.maximum.reduceat(eta, group_starts), loss.stratum_starts[1:])
     running = np.concatenate([np.maximum.accumulate(stratum) for stratum in peaks])
-    return np.maximum(np.ceil(running / SPAN) * SPAN, running)
+    return np.asarray(np.maximum(np.ceil(running / SPAN) * SPAN, running))

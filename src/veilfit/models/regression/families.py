@@ -8,6 +8,7 @@ from scipy import special
 from veilfit.arrays import Floats
 from veilfit.errors import AnalysisRefused
 from veilfit.models.base import Desk, Entry, Lead, Query
+from veilfit.models.chunked import Chunked
 from veilfit.models.regression.channel import Channel, read_derivatives, required
 from veilfit.models.regression.fitting import Pooled
 from veilfit.models.regression.glm import Glm
@@ -25,7 +26,15 @@ from veilfit.tables.design import Design
 from veilfit.tables.table import Table
 
 
-class Linear(Glm):
+class _Streaming(Chunked, Glm):
+    """A table too large to hold is answered for a chunk at a time, where the plan permits."""
+
+    @property
+    def additive(self) -> bool:
+        return not (self.by_admm or self.folds or self.analysis.cluster)
+
+
+class Linear(_Streaming):
     finish = Finish.QUADRATIC
     other_parameters = 1
 
@@ -87,7 +96,7 @@ class Linear(Glm):
         }
 
 
-class _Counted(Glm):
+class _Counted(_Streaming):
     """An outcome that counts events. To the rules, a row has an event if its outcome is not 0."""
 
     @property

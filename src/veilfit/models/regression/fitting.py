@@ -15,7 +15,7 @@ from veilfit.models.regression.site import RegressionSite
 from veilfit.privacy.rules import Counts
 from veilfit.solvers import admm, linear
 from veilfit.solvers.newton import Finish, newton
-from veilfit.solvers.problem import Derivatives, Penalty, Request, Solution
+from veilfit.solvers.problem import Derivatives, Penalty, Request, Solution, Trace
 from veilfit.sums import fixed
 
 
@@ -174,7 +174,7 @@ class Fitting(RegressionSite):
             tolerance=keys.tolerance or admm.TOLERANCE,
             max_iterations=self.max_iterations,
         )
-        solver = admm.admm(self.penalty(inner, pooled, l1, l2), pooled.roster, settings)
+        solver = admm.admm(self.penalty(inner, pooled, l1, l2), pooled.roster, settings, Trace())
         solution = yield from over_sums(solver, replace(channel, basis=inner).propose)
 
         def standardized(z: Floats) -> Floats:

@@ -57,11 +57,6 @@ class Glm(Regression):
     def loglik(self, fit: Fit, deviance: float) -> float: ...
 
     @property
-    def additive(self) -> bool:
-        """Whether a site may answer for one stretch of its rows at a time, and add the answers."""
-        return not (self.by_admm or self.folds or self.analysis.cluster)
-
-    @property
     def free_intercept(self) -> bool:
         return self.intercept and not self.penalizes_intercept
 

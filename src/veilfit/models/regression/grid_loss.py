@@ -147,7 +147,7 @@ class GridChannel(Channel):
         sums = sums.reshape(slots, len(request.working))
         with np.errstate(all="ignore"):
             actual = self.hazards(risk)
-            value += actual.log_denominators - _signed(estimate) @ risk
+            value += actual.log_denominators - float(_signed(estimate) @ risk)
         if not np.isfinite(value):
             return None
         self.known = request, risk, sums

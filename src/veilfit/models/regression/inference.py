@@ -15,9 +15,9 @@ def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Entry]
     with np.errstate(all="ignore"):
         below = -np.abs(estimates / errors)
     if df is None:
-        reach, tail = special.ndtri(0.975), special.ndtr(below)
+        reach, tail = float(special.ndtri(0.975)), special.ndtr(below)
     else:
-        reach, tail = special.stdtrit(df, 0.975), special.stdtr(df, below)
+        reach, tail = float(special.stdtrit(df, 0.975)), special.stdtr(df, below)
     columns = estimates, errors, estimates - reach * errors, estimates + reach * errors, 2 * tail
     return [dict(zip(_KEYS, row, strict=True)) for row in np.column_stack(columns).tolist()]
 
@@ -26,7 +26,7 @@ def aliased() -> Entry:
     return dict.fromkeys(_KEYS)
 
 
-def chi_squared(statistic: float, df: int) -> Entry | None:
+def chi_squared(statistic: float | Floats, df: int) -> Entry | None:
     if df < 1:
         return None
     statistic = max(float(statistic), 0.0)

@@ -161,7 +161,7 @@ class Regression(Fitting):
 
         coefficients = {self.names[t]: found.get(t, inference.aliased()) for t in reported.tolist()}
         wide = [term for term in self.wide_terms if term in owner]
-        entry = {"se_type": kind, "coefficients": coefficients, "tests": tests(None)}
+        entry: Entry = {"se_type": kind, "coefficients": coefficients, "tests": tests(None)}
         entry["term_tests"] = {self.layout.term_name(term): tests(term) for term in wide}
         if df := self.t_df(fit):
             entry["f_test"] = inference.f_test(tests(None)["wald"], df)

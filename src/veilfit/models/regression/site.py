@@ -23,6 +23,7 @@ from veilfit.models.regression.queries import (
     Several,
     Spread,
 )
+from veilfit.models.regression.risk_sets import add_by
 from veilfit.models.regression.sample import Sample
 from veilfit.solvers import admm, linear
 from veilfit.solvers.problem import Loss, Request, derivatives
@@ -74,7 +75,7 @@ class RegressionSite(Allowance):
                 return [sum(self.scores(rows, basis, desk), np.zeros((2, len(basis.terms))))]
             case Deal(basis):
                 desk.memory.update(terms=basis.terms, centre=basis.centre, scale=basis.scale)
-                return [np.bincount(self.dealt(rows, desk), rows.weights(basis), self.folds)]
+                return [add_by(self.dealt(rows, desk), rows.weights(basis), self.folds)]
             case Evaluate(basis, beta, working, fold):
                 return self.evaluate(self.parts(rows, basis, fold, desk), Request(beta, working))
             case Propose(basis, fold=fold):
@@ -109,11 +110,11 @@ class RegressionSite(Allowance):
             point, dual, rho = (desk.memory[name] for name in names)
             last = admm.SiteIterate(point, dual, float(rho[0]))
         last, sent = local.advance(last, admm.Consensus(query.z, query.rho))
-        desk.memory.update(zip(names, map(np.atleast_1d, last), strict=True))
+        desk.memory.update(zip(names, (last.x, last.dual, np.array([last.rho])), strict=True))
         return [np.array([sent.residual, sent.value]), sent.proposals]
 
     def dealt(self, rows: Sample, desk: Desk) -> Ints:
-        basis = Basis(*(desk.memory[key] for key in ("terms", "centre", "scale")))
+        basis = Basis(desk.memory["terms"], desk.memory["centre"], desk.memory["scale"])
         return rows.latest(
             "folds", codec.encode(basis), lambda: folds.deal(rows, basis, self.folds)
         )
@@ -147,6 +148,6 @@ def score_products(scores: Floats, clusters: Floats | None) -> list[Floats]:
         found, member = np.unique(clusters, return_inverse=True)
         totals = np.zeros((len(found), scores.shape[1]))
         for term, column in enumerate(scores.T):
-            totals[:, term] = np.bincount(member, column, len(found))
+            totals[:, term] = add_by(member, column, len(found))
         scores = totals
     return [np.array([len(scores)], np.float64), linear.triangle(scores.T @ scores)]
