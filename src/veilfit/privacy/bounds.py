@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -70,7 +69,7 @@ def clip_table(
                 f"{len(values):,} rows, and is clipped there. Nobody else is told."
             )
         frame.isetitem(position, values.clip(low, high))
-    return replace(table, frame=frame), remarks
+    return table.with_frame(frame), remarks
 
 
 def without_codes(dictionary: Dictionary) -> Dictionary:

@@ -6,7 +6,7 @@ than the bound, exactly. docs/privacy.md has the proof.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +70,18 @@ class Release:
         total = np.zeros(length, np.int64)
         np.add.at(total, slots, (np.where(scale > 0, values, 0) * scale).astype(np.int64))
         return self._noisy(total)
+
+    def answer_bounded(self, vector: Floats) -> Slots:
+        """A vector that is no sum, and that the caller proves one person moves by at most a bound.
+
+        Use it through `with_room_for_rounding`.
+        """
+        return self._noisy((vector * self._units_per_one).clip(-(2**62), 2**62).astype(np.int64))
+
+    def with_room_for_rounding(self, length: int) -> "Release":
+        """Truncating a whole vector can part neighbours by up to two more units in each slot."""
+        room = 2 * math.sqrt(length) / (self.bound * self._units_per_one)
+        return replace(self, bound=self.bound / (1 - room))
 
     def open(self, total: Slots) -> Floats:
         """The lead's reading of the sites' total."""

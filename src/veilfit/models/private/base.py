@@ -5,6 +5,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+import numpy as np
+
 from veilfit.arrays import Floats
 from veilfit.errors import AnalysisRefused, PlanError
 from veilfit.models.base import FormulaModel, Model, Query, Rows
@@ -118,10 +120,25 @@ def people_of(design: Design) -> People:
 
 def ask(query: Query, release: Release) -> Generator[Query, Slots | None, Floats]:
     """The lead's side of one round."""
-    total = yield query
+    return release.open(_required((yield query)))
+
+
+def _required(total: Slots | None) -> Slots:
     if total is None:
         raise AnalysisRefused(
             "A site could not answer, which no rows can cause under epsilon. Its steward has the "
             "cause; check that all sites run the same veilfit."
         )
-    return release.open(total)
+    return total
+
+
+def ask_parts(
+    query: Query, releases: dict[str, Release], lengths: dict[str, int]
+) -> Generator[Query, Slots | None, dict[str, Floats]]:
+    """The same for an answer that joins several releases, by name."""
+    total = _required((yield query))
+    opened = {}
+    for name, release in releases.items():
+        part, total = np.split(total, [lengths[name]])
+        opened[name] = release.open(part)
+    return opened

@@ -12,11 +12,13 @@ LEAST_DELTA, MOST_DELTA = 1e-30, 1e-3
 
 
 class PrivacyKeys(Section):
-    """With `epsilon`, the other two are always set."""
+    """With `epsilon`, `delta` and `colluding` are always set."""
 
     epsilon: float | None = None
     delta: float | None = None
     colluding: Annotated[int, Field(ge=0)] | None = None
+    # A public guess at the pooled rows, for planning. It has no part in the guarantee.
+    expected_rows: Annotated[int, Field(ge=1, le=10**9)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -24,7 +26,7 @@ class PrivacyKeys(Section):
         if not isinstance(entry, dict):
             return entry
         defaults = {"delta": DEFAULT_DELTA, "colluding": 1}
-        given = {key: entry[key] for key in defaults if entry.get(key) is not None}
+        given = {key: entry[key] for key in (*defaults, "expected_rows") if entry.get(key) is not None}
         if entry.get("epsilon") is not None:
             return entry | defaults | given
         if given and entry.keys() <= cls.model_fields.keys():
