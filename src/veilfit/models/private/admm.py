@@ -14,7 +14,7 @@ import numpy as np
 
 from veilfit.arrays import Floats
 from veilfit.errors import PlanError
-from veilfit.models.base import Desk, Entry, Lead, Memory, Query, require, require_reals
+from veilfit.models.base import Array, Desk, Entry, Lead, Memory, Query, require, require_reals
 from veilfit.models.private import tuning
 from veilfit.models.private.base import Stage, ask
 from veilfit.models.private.scores import times
@@ -34,12 +34,12 @@ _RESIDUAL, _SLACK = 1e-5, 1.001
 _LOCAL_STEPS = 10_000
 
 
-class Propose(Query):
+class Propose(Query, frozen=True):
     opens = "a noisy sum of the sites' ADMM proposals"
     iteration: int
-    z: np.ndarray
-    origin: np.ndarray
-    scale: np.ndarray
+    z: Array
+    origin: Array
+    scale: Array
 
 
 class NoisyAdmm(SurveyedModel):
@@ -52,7 +52,10 @@ class NoisyAdmm(SurveyedModel):
         self.expected_rows = analysis.expected_rows or DEFAULT_ROWS
         self.norm = row_radius(self.size, self.spend.rho * self.expected_rows / self.size)
         if self.own_scale:
-            mean, spread = (low + high) / 2, (high - low) / np.where(self.two_valued, 2, 6)[: self.terms]
+            mean, spread = (
+                (low + high) / 2,
+                (high - low) / np.where(self.two_valued, 2, 6)[: self.terms],
+            )
             self.norm = math.sqrt(self.leading + np.maximum(low**2, high**2).sum()) or 1
         least, most = (limit * self.norm**2 for limit in (_LEAST_RHO, _MOST_RHO))
         if analysis.rho is not None and not least <= analysis.rho <= most:

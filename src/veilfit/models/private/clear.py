@@ -15,7 +15,8 @@ from veilfit.sums import fixed
 def run_in_clear(model: Model[Any], sites: Sequence[Sized]) -> tuple[Entry, list[Query]]:
     """The entry, and the queries that led to it. `sites` are as `model.prepare` gives them."""
     desks = [Desk({}, site, len(sites), b"") for site in range(1, len(sites) + 1)]
-    lead, total, queries = model.lead(None, len(sites)), None, []
+    lead, total = model.lead(None, len(sites)), None
+    queries: list[Query] = []
     while True:
         try:
             query = lead.send(total)

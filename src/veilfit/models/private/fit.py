@@ -131,7 +131,9 @@ class Search:
         information = matrices.floored(self._information(opened), least)
         back = np.linalg.inv(self.frame)
         unframed = back.T @ information @ back
-        self.mass = unframed[0, 0] if model.leading else max(opened.values["information"][-1], least)
+        self.mass = (
+            unframed[0, 0] if model.leading else max(opened.values["information"][-1], least)
+        )
         self.gram = unframed / self.mass
         step = self._newton(information, opened.values["score"], opened.noise["score"])
         step = self._within_reach(step)
@@ -204,7 +206,7 @@ class Search:
             middle = self._score_variance(last, information) + added * np.eye(model.size)
             bread = self.frame @ np.linalg.inv(information)
             # Intervals widen a little, since the information is itself uncertain.
-            covariance = bread @ middle @ bread.T * (1 + 0.4 * (edge / self.mass)**2)
+            covariance = bread @ middle @ bread.T * (1 + 0.4 * (edge / self.mass) ** 2)
         clipped = last.values.get("clipped", [0.0])[0]
         return Estimate(
             theta=self.theta + self._within_reach(step),

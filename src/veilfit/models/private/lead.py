@@ -7,7 +7,7 @@ from veilfit.models.base import Entry, Lead
 from veilfit.models.private.fit import Estimate, Search
 from veilfit.models.private.site import ROUNDS, PrivateSite
 from veilfit.models.private.survey import Survey
-from veilfit.models.regression.inference import wald
+from veilfit.models.regression.inference import wald_table
 from veilfit.privacy.rules import Counts
 
 _NO_INTERVAL = dict.fromkeys(("se", "lower", "upper", "p"))
@@ -22,7 +22,7 @@ class PrivateRegression(PrivateSite):
         found = yield from search.run()
         hidden, whole = (np.diag(to_own @ m @ to_own.T) for m in (found.hidden, found.whole))
         doubtful = [self.names[term] for term in np.flatnonzero(hidden > 0.05 * whole)]
-        entry = self.write_up(to_own @ found.theta, survey, sd, roster) | {
+        entry: Entry = self.write_up(to_own @ found.theta, survey, sd, roster) | {
             "solver": "newton",
             "iterations": sum(ROUNDS.values()),
             "converged": found.settled,
@@ -30,10 +30,11 @@ class PrivateRegression(PrivateSite):
         }
         if found.covariance is not None:
             entry["se_type"] = "cluster" if self.cluster else "robust" if self.robust else "model"
-            errors = np.sqrt(np.diag(to_own @ found.covariance @ to_own.T)).tolist()
-            for (name, term), se in zip(entry["coefficients"].items(), errors, strict=True):
+            errors = np.sqrt(np.diag(to_own @ found.covariance @ to_own.T))
+            tests = wald_table(to_own @ found.theta, errors, None)
+            for (name, term), test in zip(entry["coefficients"].items(), tests, strict=True):
                 usable = found.settled and name not in doubtful
-                term |= wald(term["estimate"], se) if usable else _NO_INTERVAL
+                term |= test if usable else _NO_INTERVAL
         if self.pieces:
             entry |= {"method": "piecewise-exponential model", "pieces": self.pieces}
             entry["events"] = round(survey.rows * survey.centre[self.terms])

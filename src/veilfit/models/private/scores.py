@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from veilfit.arrays import Floats, Ints
+from veilfit.models.base import Array
 from veilfit.models.private.families import Family, Hazards
 from veilfit.models.private.survey import Cohort
 
@@ -20,16 +21,16 @@ class Point(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Where the lead asks. A row u is its mapped terms, after the constant and any time trend."""
 
     # The linear predictor is u . theta.
-    theta: np.ndarray
+    theta: Array
     # A square matrix, row by row, such that z = u . frame is about white.
-    frame: np.ndarray
+    frame: Array
     # The most that a row's weighted z, a person's information and a person's score may measure.
     radius: float
     cap: float
     clip: float
     # For hazards, by piece of the grid: the baseline's log shape, and the time trend.
-    shape: np.ndarray
-    trend: np.ndarray
+    shape: Array
+    trend: Array
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class FollowUp:
     def _integral(self, of: Floats | float) -> Floats:
         cumulative = self._cumulative(self.rate * of)
         ends = [np.interp(time, self.edges, cumulative) for time in (self.start, self.stop)]
-        return self.risk * (ends[1] - ends[0])
+        return np.asarray(self.risk * (ends[1] - ends[0]))
 
     def terms(self) -> Terms:
         trend = self.at.trend

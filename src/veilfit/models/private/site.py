@@ -24,23 +24,23 @@ from veilfit.sums.fixed import Slots
 MOST_PIECES = 24
 
 
-class AtPoint(Query):
+class AtPoint(Query, frozen=True):
     at: Point
     # The weight of each part of the answer in the round's budget.
     parts: ClassVar[dict[str, float]]
 
 
-class Approach(AtPoint):
+class Approach(AtPoint, frozen=True):
     opens = "a noisy score and information matrix"
     parts: ClassVar = {"score": 2.0, "information": 2.6, "sizes": 0.4, "pieces": 1.0}
 
 
-class Refine(AtPoint):
+class Refine(AtPoint, frozen=True):
     opens = "a noisy score"
     parts: ClassVar = {"score": 7.0}
 
 
-class Assess(AtPoint):
+class Assess(AtPoint, frozen=True):
     opens = "a noisy information matrix and variance of the score"
     parts: ClassVar = {"information": 11.0, "variance": 4.0, "squares": 2.0, "clipped": 1.0}
 
@@ -143,6 +143,6 @@ class PrivateSite(SurveyedModel):
             "variance": variance,
             "sizes": lambda: map(np.sqrt, squares()),
             "squares": squares,
-            "clipped": lambda: (1.0 * (square > 1) for square in squares()),
+            "clipped": lambda: ((square > 1).astype(np.float64) for square in squares()),
             "pieces": lambda: blocks("pieces", follow_up.by_piece),
         }

@@ -11,7 +11,7 @@ import numpy as np
 
 from veilfit.arrays import Floats
 from veilfit.errors import PlanError
-from veilfit.models.base import Desk, Entry, Lead, Memory, Query, require_reals
+from veilfit.models.base import Array, Desk, Entry, Lead, Memory, Query, require_reals
 from veilfit.models.private.base import PrivateFormulaModel, Stage, ask, people_of
 from veilfit.models.private.families import family_of
 from veilfit.plan.analyses.regression import RegressionAnalysis
@@ -28,19 +28,19 @@ MAX_TERMS = 200
 _MOST_ROWS = 1024
 
 
-class Means(Query):
+class Means(Query, frozen=True):
     opens = "noisy counts and means of the columns"
 
 
-class Spreads(Query):
+class Spreads(Query, frozen=True):
     opens = "noisy mean deviations of the columns"
-    centre: np.ndarray
+    centre: Array
 
 
-class Variances(Query):
+class Variances(Query, frozen=True):
     opens = "noisy variances of the columns"
-    centre: np.ndarray
-    reach: np.ndarray
+    centre: Array
+    reach: Array
 
 
 @dataclass(frozen=True, eq=False)
