@@ -1,13 +1,14 @@
 """A result and its fits, as Python objects over the data of result.json."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from veilfit.errors import AnalysisRefused
+from veilfit.errors import AnalysisRefused, VeilfitError
 from veilfit.report import terminal
 from veilfit.report.subject import Subject, subjects
 from veilfit.report.tables import figure_records, tables
@@ -65,6 +66,33 @@ class Fit:
         from veilfit.report.figures.render import plot
 
         return plot(choose_chart(self._finished(), kind), ax)
+
+    def predict(
+        self,
+        new_rows: pd.DataFrame | Mapping[str, Any],
+        type: str | None = None,
+        times: Sequence[float] | None = None,
+    ) -> "pd.Series | pd.DataFrame":
+        """A value for each row, or NaN where it misses a cell. It runs here, and opens nothing.
+
+        `type` is "response" (the default) or "link". For Cox it is "link" (the default), "risk",
+        or, with a shared baseline, "survival", which gives a column for each of `times`.
+        """
+        subject = self._finished()
+        entry = dict(subject.entry)
+        if entry.get("weights"):
+            raise VeilfitError("A network predicts through torch. docs/fedavg.md shows how.")
+        if "coefficients" not in entry:
+            raise VeilfitError(f"A {subject.model} analysis predicts nothing. Use summary().")
+        if not isinstance(new_rows, pd.DataFrame | Mapping):
+            raise VeilfitError("Give predict a DataFrame, or a dict of columns.")
+        if subject.model == "fedavg":
+            entry["model"] = entry["family"]
+        from veilfit.models.regression.predict import predict
+
+        one_row = isinstance(new_rows, Mapping) and all(map(np.isscalar, new_rows.values()))
+        frame = pd.DataFrame([new_rows] if one_row else new_rows)
+        return predict(entry, subject.keys, subject.result["plan"], frame, type, times)
 
     def _finished(self) -> Subject:
         if self._subject.refused:

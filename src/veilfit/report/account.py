@@ -11,8 +11,8 @@ REHEARSAL = (
     "It ran the protocol of a real study, but kept nothing secret from whoever ran it."
 )
 SEALS = {
-    "threshold": "pairwise masks and threshold encryption (BFV) under a key that all sites share",
-    "ckks": "pairwise masks and threshold encryption (CKKS) under a key that all sites share",
+    "threshold": "pairwise masks and threshold encryption (BFV)",
+    "ckks": "pairwise masks and threshold encryption (CKKS)",
     "masks": "pairwise masks",
 }
 _RULES = {
@@ -32,14 +32,19 @@ def account(result: Document) -> Iterator[str]:
     exact = [subject for subject in every if not subject.private and subject.entry["opened"]]
     if is_rehearsal(result):
         yield "In a real study of this plan, the following would hold."
+    shares = " Decrypting takes a share of the key from every site." * (result["scheme"] != "masks")
     yield (
         f"No row leaves its site. Under the scheme \u2018{result['scheme']}\u2019, each site's "
-        f"contribution is sealed by {SEALS[result['scheme']]}, and the lead opens only totals. "
-        "Every site sees the lead's queries, which can hold pooled means and coefficients, and the "
+        f"contribution is sealed by {SEALS[result['scheme']]}, and the lead opens only totals."
+        f"{shares} Every site sees the lead's queries, which can hold pooled means and coefficients, and the "
         "result. Whoever carries the messages sees the roster, and each message's sender, size "
         "and time."
     )
     if exact:
+        yield (
+            "Before any statistic comes the gate, whose counts are sealed by masks alone and are "
+            "opened to every party, so that each site can apply the rules itself."
+        )
         yield (
             "Totals without differential privacy protect sites, not persons. A lead who chooses "
             "coefficients to that end can recover a row; two analyses whose rows differ by one "

@@ -47,7 +47,8 @@ def _analysis(subject: Subject) -> Iterator[str]:
     yield from parts.get(subject.model, _regression)(subject)
     if grid := keys.get("grid"):
         step, end = numbers.plain(grid["step"]), numbers.plain(grid["end"])
-        yield f"Time was grouped in steps of {step}, and follow-up was censored at {end}."
+        use = "The baseline hazard was constant" if "pieces" in entry else "Time was grouped"
+        yield f"{use} in steps of {step}, and follow-up was censored at {end}."
     if entry.get("left_out"):
         yield f"Rows with a missing value ({numbers.count(entry['left_out'])}) were left out."
     if spent := entry.get("privacy"):
@@ -89,11 +90,10 @@ def _regression(subject: Subject) -> Iterator[str]:
     entry, keys = subject.entry, subject.keys
     said = f"{MODEL_NAMES[subject.model]} was fitted"
     if entry.get("method"):
-        said = f"In place of the usual {subject.model.title()} estimator, this was fitted: "
-        said += entry["method"]
+        said = f"{MODEL_NAMES[subject.model]} was approximated ({entry['method']})"
     if entry.get("stratified_by"):
         said += f", stratified by {' and '.join(entry['stratified_by'])}"
-    elif keys.get("baseline") == "shared":
+    if subject.shares_baseline:
         said += ", with one baseline hazard for all sites"
     if entry.get("ties"):
         said += f", with {entry['ties'].title()}'s method for ties"
@@ -104,6 +104,8 @@ def _regression(subject: Subject) -> Iterator[str]:
         kept = len(entry["coefficients"].keys() - {INTERCEPT})
         yield f"{entry['screened_from']:,} terms were screened to {kept:,} by pooled score tests."
     yield from _penalty(subject)
+    if subject.private and entry.get("converged") is False:
+        yield "The fit had not come to rest when its fixed number of rounds ran out."
     if not subject.private:
         solver = "consensus ADMM" if entry.get("solver") == "admm" else "Newton's method"
         ending = "converged in" if entry["converged"] else "had not converged after"
@@ -123,7 +125,7 @@ def _penalty(subject: Subject) -> Iterator[str]:
         scale = "standardised" if subject.keys.get("standardize", True) else "unscaled"
         yield f"{kind} penalty ({given}) was applied to {scale} terms."
     if cv := entry.get("cv"):
-        yield f"l1 was chosen by {cv['folds']}-fold cross-validation."
+        yield f"l1 was chosen for the least error in {cv['folds']}-fold cross-validation."
 
 
 def _intervals(subject: Subject) -> str:

@@ -55,6 +55,11 @@ class Subject:
         return "nonzero" in self.entry
 
     @property
+    def shares_baseline(self) -> bool:
+        """A private Cox model does, whatever its plan says."""
+        return self.model == "cox" and (self.private or self.keys.get("baseline") == "shared")
+
+    @property
     def ratio(self) -> str | None:
         """What the exponential of a coefficient is called, if it means anything."""
         return None if self.entry.get("family") == "linear" else _RATIOS.get(self.model)

@@ -53,7 +53,7 @@ def describe(subject: Subject) -> str:
         parts[0] += f" of {entry['outcome']}"
     if entry.get("stratified_by"):
         parts.append(f"stratified by {' and '.join(entry['stratified_by'])}")
-    elif subject.keys.get("baseline") == "shared":
+    if subject.shares_baseline:
         parts.append("one baseline for all sites")
     if entry.get("ties"):
         parts.append(f"{entry['ties'].title()} ties")

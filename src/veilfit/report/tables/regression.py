@@ -143,7 +143,7 @@ def _notes(subject: Subject) -> Iterator[str]:
         )
     fit = {"loglik": "log-likelihood", "deviance": "deviance", "aic": "AIC"}
     shown = [f"{word} {entry[key]:,.2f}" for key, word in fit.items() if entry.get(key) is not None]
-    if entry.get("converged"):
+    if entry.get("converged") and not subject.private:
         shown.append(f"converged in {entry['iterations']:,} iterations")
     if said := "; ".join(shown):
         yield f"{said[0].upper()}{said[1:]}."
