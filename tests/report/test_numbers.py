@@ -42,7 +42,12 @@ def test_small_things_do_not_round_to_nothing():
 
 
 def test_epsilon_never_rounds_down():
-    assert [numbers.epsilon(e) for e in (1.0, 0.9999999999, 1.4201, 0.1)] == ["1", "1", "1.43", "0.1"]
+    assert [numbers.epsilon(e) for e in (1.0, 0.9999999999, 1.4201, 0.1)] == [
+        "1",
+        "1",
+        "1.43",
+        "0.1",
+    ]
 
 
 def test_an_interval_reads_back_to_within_a_tenth_of_its_width():

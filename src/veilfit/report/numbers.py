@@ -67,8 +67,12 @@ def exp(value: float | None) -> float | None:
 def interval(estimate: float, lower: float | None, upper: float | None) -> str:
     if lower is None or upper is None:
         return number(estimate)
-    decimals = decimals_for(max(abs(lower), abs(upper)), 3)
-    return _joined([estimate, lower, upper], max(decimals, decimals_for(upper - lower, 2)))
+    values, size = (estimate, lower, upper), max(abs(lower), abs(upper))
+    decimals = max(decimals_for(size, 3), decimals_for(upper - lower, 2))
+    if size < _LARGE and (decimals <= _MOST_DECIMALS or size >= 0.01):
+        return _bracketed([fixed(value, decimals) for value in values])
+    digits = max(2, decimals_for((upper - lower) / size, 2))
+    return _bracketed([f"{value:.{digits}e}" for value in values])
 
 
 def ratio(log_estimate: float, lower: float | None = None, upper: float | None = None) -> str:
@@ -81,10 +85,6 @@ def ratio(log_estimate: float, lower: float | None = None, upper: float | None =
         decimals = max(decimals, decimals_for(values[0], 2))
     shown = [number(v, 2) if 0 < v < 10**-decimals else _one(v, decimals) for v in values]
     return _bracketed(shown)
-
-
-def _joined(values: Sequence[float], decimals: int) -> str:
-    return _bracketed([_one(value, decimals) for value in values])
 
 
 def _one(value: float, decimals: int) -> str:
