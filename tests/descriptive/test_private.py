@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from audit import audit
 from scipy import stats
-from support import DATA, staged
+from support import staged
 
 from veilfit.errors import PlanError
 from veilfit.models import build_models
@@ -143,9 +143,10 @@ def test_bands_and_the_logrank_test_allow_for_the_noise(epsilon):
 
 @pytest.mark.slow
 def test_the_stated_noise_is_the_real_noise():
-    frames = split(pd.read_csv(DATA / "flchain.csv"))
-    keys = {"formula": "~ age", "columns": {"age": {"bounds": [50, 105]}}, "epsilon": 1}
+    frames = split(people(3000))
+    keys = {"formula": "~ age", "columns": COLUMNS, "epsilon": 1}
     found = [private("table1", frames, **keys)["variables"]["age"]["groups"] for _ in range(300)]
-    for key, stated in ("n", "count"), ("mean", "mean"), ("sd", "sd"):
+    for key, stated in ("n", "count"), ("mean", "mean"), ("sd", "sd"), ("median", "median"):
         real = np.std([groups["all"][key] for groups in found])
-        assert real == pytest.approx(found[0]["all"]["noise_sd"][stated], rel=0.25)
+        claimed = np.median([groups["all"]["noise_sd"][stated] for groups in found])
+        assert real == pytest.approx(claimed, rel=0.5 if key == "median" else 0.25)

@@ -227,7 +227,10 @@ def _figures(ends: tuple[float, float], sums: _Noisy, bins: _Noisy) -> Entry:
         noise["sd"] = half * variance_noise / (2 * math.sqrt(variance))
     below = np.concatenate([[0], running.rising(running.totals(bins.values))])
     # A quartile needs a quarter of the rows to stand out from the noise in a running total.
-    if rows / 4 > 2 * bins.sd * running.bound(BINS):
+    if rows / 4 > 2 * (total_noise := bins.sd * running.bound(BINS)):
         edges = np.linspace(*ends, BINS + 1)
-        figures |= {k: float(np.interp(share * rows, below, edges)) for k, share in SHARES.items()}
+        for key, share in SHARES.items():
+            ranks = share * rows + np.array([-1, 0, 1]) * math.hypot(total_noise, share * sums.sd)
+            lower, figures[key], upper = np.interp(ranks, below, edges).tolist()
+            noise[key] = (upper - lower) / 2
     return figures
