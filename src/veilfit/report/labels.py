@@ -8,7 +8,7 @@ from typing import Any
 from veilfit.plan.columns import level_key, level_label
 
 _CALL = re.compile(r"(\w+)\(\s*`?([^`(),]+?)`?\s*\)")
-_SPLINE = re.compile(r"rcs\(\s*`?([^`(),]+?)`?\s*,[^()]*\)\[(\d+)\]")
+_SPLINE = re.compile(r"rcs\(\s*`?([^`(),]+?)`?\s*,[^()]*\)(?:\[(\d+)\])?")
 
 
 class Labels:
@@ -31,7 +31,8 @@ class Labels:
                 inner = self.column(call[2])
                 return inner if call[1] in ("C", "factor") else f"{call[1]}({inner})"
             if spline := _SPLINE.fullmatch(name):
-                return f"{self.column(spline[1])}, spline term {spline[2]}"
+                piece = f" term {spline[2]}" if spline[2] else ""
+                return f"{self.column(spline[1])}, spline{piece}"
         unit = self.unit(name)
         return f"{self.bare(name)} ({unit})" if unit else self.bare(name)
 

@@ -16,7 +16,7 @@ def methods(result: Document) -> list[str]:
 def _study(result: Document) -> str:
     sites, seal = result["sites"], SEALS[result["scheme"]]
     software = f"veilfit {result['veilfit']}"
-    rounds = f"{result['rounds']:,} round{'s' * (result['rounds'] != 1)}"
+    rounds = numbers.counted(result["rounds"], "round")
     if is_rehearsal(result):
         said = (
             f"The analyses were rehearsed with {software} on one machine that held the rows of "
@@ -109,7 +109,7 @@ def _regression(subject: Subject) -> Iterator[str]:
     if not subject.private:
         solver = "consensus ADMM" if entry.get("solver") == "admm" else "Newton's method"
         ending = "converged in" if entry["converged"] else "had not converged after"
-        yield f"The fit, by {solver}, {ending} {entry['iterations']:,} iterations."
+        yield f"The fit, by {solver}, {ending} {numbers.counted(entry['iterations'], 'iteration')}."
     if has_intervals(subject):
         yield _intervals(subject)
     if entry.get("proportional_hazards"):
@@ -133,7 +133,8 @@ def _intervals(subject: Subject) -> str:
         return "The 95% intervals allow for the privacy noise."
     kind = subject.entry.get("se_type", "model")
     errors = {"model": "model-based", "robust": "robust (HC0)", "cluster": "cluster-robust (HC0)"}
-    said = f"Wald 95% intervals and two-sided p-values use {errors[kind]} standard errors"
+    reference = "the t distribution" if subject.model == "linear" else "Wald's method"
+    said = f"The 95% intervals and two-sided p-values use {reference} and {errors[kind]} standard errors"
     by = f", clustered by {subject.keys['cluster']}" if kind == "cluster" else ""
     return f"{said}{by}."
 
@@ -141,7 +142,7 @@ def _intervals(subject: Subject) -> str:
 def _fedavg(subject: Subject) -> Iterator[str]:
     entry, keys = subject.entry, subject.keys
     what = "network" if entry.get("weights") else f"{entry.get('family', 'logistic')} model"
-    yield f"A {what} was trained by federated averaging for {keys['rounds']:,} rounds."
+    yield f"A {what} was trained by federated averaging for {numbers.counted(keys['rounds'], 'round')}."
     if subject.private:
         yield "Each round took one step along the clipped gradients of all training rows."
     else:

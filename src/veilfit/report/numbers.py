@@ -14,6 +14,10 @@ def count(value: float | None) -> str:
     return WITHHELD if value is None else f"{round(value, 0) + 0:,.0f}"
 
 
+def counted(size: int, noun: str) -> str:
+    return f"{size:,} {noun}{'s' * (size != 1)}"
+
+
 def fixed(value: float, decimals: int) -> str:
     return f"{value:,.{decimals}f}".removeprefix("-" if round(value, decimals) == 0 else "")
 

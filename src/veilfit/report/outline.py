@@ -15,6 +15,10 @@ from veilfit.report.tables.base import Record
 _STEM_CHARACTERS = 48
 # The stems of the sections that are no analysis.
 RESERVED = ("study", "demo")
+_NOTES_KEPT_BACK = (
+    "The rehearsal made notes on the sites' rows. They can hold exact counts, so a private fit's "
+    "report leaves them out. They are in result.json, under rehearsal."
+)
 
 
 @dataclass
@@ -83,7 +87,10 @@ def _study(result: Document, every: list[Subject]) -> Section:
     if any(subject.private for subject in every):
         table.notes.append("The counts of a private analysis hold noise.")
     sites = f"{result['sites']} sites: {', '.join(result['site_names'])}."
-    notes = list(result.get("rehearsal", {}).get("notes", []))
+    placed = {note for subject in every for note in subject.notes}
+    notes = [note for note in result.get("rehearsal", {}).get("notes", []) if note not in placed]
+    if notes and all(subject.private for subject in every):
+        notes = [_NOTES_KEPT_BACK]
     return Section("The study", "study", [sites], notes, tables=[table])
 
 
@@ -99,7 +106,8 @@ def _demo(demo: dict[str, Any]) -> list[Section]:
 
 def analysis_section(subject: Subject, stem: str = "") -> Section:
     entry = subject.entry
-    section = Section(subject.name, stem, warnings=list(entry["warnings"]))
+    notes = [_NOTES_KEPT_BACK] if subject.notes and subject.private else subject.notes
+    section = Section(subject.name, stem, warnings=[*entry["warnings"], *notes])
     if subject.refused:
         section.refused = entry["refused"]
         return section

@@ -71,6 +71,12 @@ class Subject:
         return "".join(sorted(c for c in set(text) if not c.isascii()))
 
     @property
+    def notes(self) -> list[str]:
+        """What a rehearsal's sites told their stewards about this analysis."""
+        said = self.result.get("rehearsal", {}).get("notes", [])
+        return [note for note in said if f"Analysis {self.name!r}: " in note]
+
+    @property
     def findings(self) -> Mapping[str, Mapping[str, float]]:
         """By site, what only its steward would see in a real study."""
         return dict(self.result.get("rehearsal", {}).get("findings", {}).get(self.name, {}))

@@ -33,20 +33,23 @@ def regression_tables(subject: Subject) -> list[TextTable]:
 def lines(subject: Subject) -> Iterator[Line]:
     """The terms, with a factor's levels under its name. A penalised fit's zeros are left out."""
     labels, terms = subject.labels, subject.entry["coefficients"]
+    stated = {t["variables"][0]: t["reference"] for t in subject.entry.get("terms", ()) if t["reference"]}
     for column, names in groupby(terms, lambda name: (labels.level_of(name) or [None])[0]):
         group = list(names)
         shown = [name for name in group if terms[name]["estimate"] or not subject.penalized]
         levels = {f"{column}[{level}]": level for level in labels.levels(column)} if column else {}
         absent = levels.keys() - set(group)
+        # Where the first level has no rows, the fit names the level that stands in for it.
+        references = {f"{column}[{stated[column]}]"} & levels.keys() if column in stated else absent
         # After screening, the levels that are absent are not one reference.
         if column is None or not shown or len(absent) > 1:
             yield from (Line(labels.term(name), name) for name in shown)
         elif subject.terse and not labels.has_words(column):
-            yield from (Line(name, name, reference=name in absent) for name in levels)
+            yield from (Line(name, name, reference=name in references) for name in levels)
         else:
             yield Line(labels.column(column))
             for name, level in levels.items():
-                yield Line(labels.level(column, level), name, True, name in absent)
+                yield Line(labels.level(column, level), name, True, name in references)
 
 
 def baselines(subject: Subject) -> Mapping[str, Entry]:
@@ -73,8 +76,8 @@ def effect(subject: Subject, line: Line) -> str:
         return ""
     if line.reference:
         return "Reference"
-    term = subject.entry["coefficients"][line.term]
-    if term["estimate"] is None:
+    term = subject.entry["coefficients"].get(line.term)
+    if term is None or term["estimate"] is None:
         return "Not estimable"
     values = term["estimate"], term.get("lower"), term.get("upper")
     if subject.ratio is None:
@@ -118,7 +121,7 @@ def _record(subject: Subject, name: str, term: Entry) -> Record:
 def _notes(subject: Subject) -> Iterator[str]:
     entry = subject.entry
     if entry.get("converged") is False:
-        yield f"NOT CONVERGED after {entry['iterations']:,} iterations."
+        yield f"NOT CONVERGED after {numbers.counted(entry['iterations'], 'iteration')}."
     if subject.penalized:
         terms = len(entry["coefficients"].keys() - {INTERCEPT})
         screened = (
@@ -142,9 +145,9 @@ def _notes(subject: Subject) -> Iterator[str]:
             f"{numbers.p_clause(test['p'])}."
         )
     fit = {"loglik": "log-likelihood", "deviance": "deviance", "aic": "AIC"}
-    shown = [f"{word} {entry[key]:,.2f}" for key, word in fit.items() if entry.get(key) is not None]
+    shown = [f"{word} {numbers.fixed(entry[key], 2)}" for key, word in fit.items() if entry.get(key) is not None]
     if entry.get("converged") and not subject.private:
-        shown.append(f"converged in {entry['iterations']:,} iterations")
+        shown.append(f"converged in {numbers.counted(entry['iterations'], 'iteration')}")
     if said := "; ".join(shown):
         yield f"{said[0].upper()}{said[1:]}."
 
