@@ -75,6 +75,9 @@ class Custom(FormulaModel[Design]):
     def code(self) -> Any:
         return self.plugin.load("site", "lead")
 
+    def load_plugin(self) -> object:
+        return self.code
+
     @property
     def cautions(self) -> list[str]:
         return [*super().cautions, self.plugin.caution]
@@ -95,7 +98,7 @@ class Custom(FormulaModel[Design]):
 
     def admit(self, query: Query, asked: Memory) -> int:
         # Here a plug-in that cannot be imported stops the site, which may then answer later.
-        _ = self.code
+        self.load_plugin()
         return admit_call(query)
 
     def answer(self, rows: Design, query: Query, desk: Desk) -> Slots:
@@ -114,7 +117,7 @@ class Custom(FormulaModel[Design]):
 
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
         assert counts is not None
-        _ = self.code
+        self.load_plugin()
         value = yield from inverted(self._run)
         return {
             "formula": self.analysis.formula,

@@ -5,10 +5,11 @@ import importlib.metadata
 import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from veilfit import codec
 from veilfit.errors import PlanError, listing, nearest
+from veilfit.models import build_models
 from veilfit.plan.analyses import blamed_on
 from veilfit.plan.analyses.custom import PluginAnalysis
 from veilfit.plan.schema import Plan
@@ -16,13 +17,25 @@ from veilfit.plan.schema import Plan
 GROUP = "veilfit.models"
 
 
+@runtime_checkable
+class _RunsPlugin(Protocol):
+    def load_plugin(self) -> object: ...
+
+
 def pin(plan: Plan) -> Plan:
-    """The plan with the version and hash of each plug-in as it is installed here."""
+    """The plan with the version and hash of each plug-in as it is installed here.
+
+    The lead's copy is also tried, so that no steward approves a plug-in that cannot start.
+    """
     analyses = []
     for analysis in plan.analysis:
         if isinstance(analysis, PluginAnalysis) and analysis.plugin is not None:
             with blamed_on(analysis):
                 analysis = analysis.model_copy(update=Plugin(analysis).check())
+            (model,) = build_models(plan.model_copy(update={"analysis": [analysis]}))
+            assert isinstance(model, _RunsPlugin)
+            with blamed_on(analysis):
+                model.load_plugin()
         analyses.append(analysis)
     return plan.model_copy(update={"analysis": analyses})
 

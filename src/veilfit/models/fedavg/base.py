@@ -59,6 +59,9 @@ class FedAvg(FormulaModel[Sample]):
         options = self.plugin.options
         return Network(lambda inputs: build(inputs, **options), self.layout.names, private)
 
+    def load_plugin(self) -> object:
+        return self.learner
+
     @property
     def cautions(self) -> list[str]:
         return [*super().cautions, *([self.plugin.caution] if self.plugin else [])]

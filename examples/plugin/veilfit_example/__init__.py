@@ -1,0 +1,1 @@
+"""Example plug-ins for veilfit. docs/write-a-model.md explains them."""
