@@ -1,10 +1,11 @@
 """Carriers of envelopes. None is trusted."""
 
+import importlib.util
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
-from veilfit.mailbox.base import Mailbox, OnWait, Patience
+from veilfit.mailbox.base import Mailbox, MailboxError, OnWait, Patience
 
 if TYPE_CHECKING:
     from veilfit.protocol.identity import Identity
@@ -36,7 +37,40 @@ def open_mailbox(
         from veilfit.mailbox.folder import FolderMailbox
 
         return FolderMailbox(Path(address).expanduser(), study, party, patience)
+    if flower := re.fullmatch(r"flower:/*(.*?)/?", address.strip(), re.IGNORECASE):
+        return _flower(flower[1], study, party, patience)
     from veilfit.mailbox.connection import Connection
     from veilfit.mailbox.relay import RelayMailbox
 
     return RelayMailbox(Connection(address, ca), study, identity, party, patience)
+
+
+def _flower(connection: str, study: "Study", party: int, patience: Patience) -> Mailbox:
+    if party:
+        return _SuperNode()
+    if not importlib.util.find_spec("flwr"):
+        raise MailboxError(
+            "A Flower mailbox needs `pip install 'veilfit[flower]'`, under Python 3.11 or later."
+        )
+    from veilfit.mailbox.flower import FlowerMailbox
+
+    return FlowerMailbox(connection, study, patience)
+
+
+class _SuperNode:
+    """A site may approve a study that travels by Flower, but carries nothing itself."""
+
+    def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise MailboxError(
+            "This study travels by Flower, so your SuperNode answers for you. Start it with "
+            "veilfit-home in its --node-config; or with veilfit-folder, and give that folder "
+            "here as --mailbox."
+        )
+
+    open_study = send = receive = delete_study = _refuse
+
+    def to_pass_on(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        pass

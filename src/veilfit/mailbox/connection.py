@@ -97,7 +97,8 @@ def _checked(address: str) -> httpx.URL:
     sound = url.host and "%" not in url.host and 0 < (url.port or 443) < 2**16
     if url.scheme not in ("http", "https") or not sound or "?" in address or "#" in address:
         raise MailboxError(
-            f"{address!r} is not a mailbox. Give a folder, or a relay as https://HOST[:PORT][/PATH]."
+            f"{address!r} is not a mailbox. Give a folder, a relay as https://HOST[:PORT][/PATH] "
+            "or flower:CONNECTION."
         )
     if url.scheme == "http" and not is_loopback(url.host):
         raise MailboxError(f"{address!r} has no TLS. Use https://; http:// is for loopback alone.")

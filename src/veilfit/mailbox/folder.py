@@ -22,6 +22,9 @@ from veilfit.protocol.study import EVERYONE, LEAD, Study
 # The magic, the version and a header fit in this many bytes.
 _HEAD_BYTES = 128
 _REFUSAL = Refusal.__name__
+_PARTIAL = ".veilfit-partial"
+# Windows says this while a sync tool or a virus scanner has a file open.
+_SHARING_VIOLATION = 32
 # Some copies fill a file without changing its size or time, so rejected files are read again.
 _SECOND_LOOK_SECONDS = 10.0
 
@@ -103,7 +106,8 @@ class FolderMailbox:
         now, due, found = time.monotonic(), {}, []
         for entry in entries:
             try:
-                if not entry.is_file():
+                # On Windows, reading a file would keep its writer from renaming it.
+                if not entry.is_file() or entry.name.endswith(_PARTIAL):
                     continue
                 status = entry.stat()
                 mark = entry.name, status.st_size, status.st_mtime_ns
@@ -164,6 +168,8 @@ class FolderMailbox:
             problem = f"The folder {self._folder} cannot be used ({error.strerror})."
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise Full(f"The disk of {self._folder} is full. Make room on it.") from None
+            if getattr(error, "winerror", None) == _SHARING_VIOLATION:
+                raise Unavailable(problem) from None
             if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
                 raise MailboxError(f"{problem} Ask for the right to write there.") from None
             if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EINVAL):
@@ -178,7 +184,7 @@ def _holds(path: Path, data: bytes) -> bool:
 
 
 def _write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_suffix(".partial")
+    partial = path.with_suffix(_PARTIAL)
     try:
         partial.write_bytes(data)
         partial.replace(path)
