@@ -113,6 +113,7 @@ if __name__ == "__main__":
         (median, slowest), bare = round_seconds(sites, scheme), echo_seconds()
         print(
             f"{sites} sites, {scheme}: {median * 1e3:.0f} ms a round "
-            f"(slowest {slowest * 1e3:.0f}), {median / bare:.0f} times a bare echo of {bare * 1e3:.2f} ms",
+            f"(slowest {slowest * 1e3:.0f}), {median / bare:.0f} times a bare echo "
+            f"of {bare * 1e3:.2f} ms",
             flush=True,
         )
