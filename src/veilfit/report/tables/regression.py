@@ -33,7 +33,8 @@ def regression_tables(subject: Subject) -> list[TextTable]:
 def lines(subject: Subject) -> Iterator[Line]:
     """The terms, with a factor's levels under its name. A penalised fit's zeros are left out."""
     labels, terms = subject.labels, subject.entry["coefficients"]
-    stated = {t["variables"][0]: t["reference"] for t in subject.entry.get("terms", ()) if t["reference"]}
+    alone = (term for term in subject.entry.get("terms", ()) if len(term["variables"]) == 1)
+    stated = {term["variables"][0]: term["reference"] for term in alone}
     for column, names in groupby(terms, lambda name: (labels.level_of(name) or [None])[0]):
         group = list(names)
         shown = [name for name in group if terms[name]["estimate"] or not subject.penalized]
@@ -145,7 +146,11 @@ def _notes(subject: Subject) -> Iterator[str]:
             f"{numbers.p_clause(test['p'])}."
         )
     fit = {"loglik": "log-likelihood", "deviance": "deviance", "aic": "AIC"}
-    shown = [f"{word} {numbers.fixed(entry[key], 2)}" for key, word in fit.items() if entry.get(key) is not None]
+    shown = [
+        f"{word} {numbers.fixed(entry[key], 2)}"
+        for key, word in fit.items()
+        if entry.get(key) is not None
+    ]
     if entry.get("converged") and not subject.private:
         shown.append(f"converged in {numbers.counted(entry['iterations'], 'iteration')}")
     if said := "; ".join(shown):
