@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -25,9 +25,6 @@ from veilfit.report.progress import round_progress
 from veilfit.results import Fit, Result
 from veilfit.stage import Stage
 from veilfit.tables.sites import Data, Maps, Sites, site_tables
-
-if TYPE_CHECKING:
-    from scipy.optimize import OptimizeResult
 
 T = TypeVar("T")
 
@@ -94,7 +91,7 @@ class Rehearsal:
         """
         return self._perform_job(Sum(self._sites.tables, fn))
 
-    def minimize(self, fn: Callable[..., Any], x0: ArrayLike, **keys: Any) -> "OptimizeResult":
+    def minimize(self, fn: Callable[..., Any], x0: ArrayLike, **keys: Any) -> Any:
         """`scipy.optimize.minimize` on the sealed total of `fn(rows, x)`, with SciPy's keywords.
 
         With `jac=True`, `fn` returns its gradient too. Functions given as `jac` or `hess` also
@@ -114,11 +111,12 @@ class Rehearsal:
         tolerance: float = 1e-4,
         max_iterations: int = 1000,
         solve: Mapping[str, Any] | None = None,
-    ) -> "OptimizeResult":
+    ) -> Any:
         """Minimise the sum of the sites' cvxpy problems, plus l1 |x| + l2/2 |x|^2, by ADMM.
 
         `build(rows)` returns a Problem of one variable, or a Problem and the Variable that the
-        sites share. `solve` holds keywords for cvxpy's `Problem.solve`.
+        sites share. `solve` holds keywords for cvxpy's `Problem.solve`. The result is a SciPy
+        OptimizeResult.
         """
         from veilfit.models.custom.consensus import Consensus
         from veilfit.solvers.admm import Settings

@@ -194,7 +194,9 @@ def draw(result: Mapping[str, Any], folder: Path) -> None:
         save_chart(chart, folder)
 
 
-def _draw_rounds(result: Entry, names: list[str], measured: Entry, axes: "Axes") -> None:
+def _draw_rounds(
+    result: Mapping[str, Any], names: list[str], measured: Entry, axes: "Axes"
+) -> None:
     lines = []
     for index, name in enumerate(names):
         history = result["analyses"][name]["history"]

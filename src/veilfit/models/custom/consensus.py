@@ -10,7 +10,7 @@ from veilfit.arrays import Floats
 from veilfit.errors import PlanError, VeilfitError
 from veilfit.models.custom.functions import Job, Total
 from veilfit.solvers import admm
-from veilfit.solvers.problem import Penalty, drive
+from veilfit.solvers.problem import Penalty, Trace, drive
 from veilfit.tables.table import Table
 
 try:
@@ -82,7 +82,7 @@ def _problem_and_variable(built: Any) -> tuple[Any, Any]:
     return problem, x
 
 
-class Consensus(Job[OptimizeResult]):
+class Consensus(Job[Any]):
     def __init__(
         self,
         tables: Sequence[Table],
@@ -119,12 +119,12 @@ class Consensus(Job[OptimizeResult]):
     def site(self, site: int, query: Floats) -> Floats:
         return self.locals[site].advance(query[1:], float(query[0]))
 
-    def lead(self, total: Total) -> OptimizeResult:
+    def lead(self, total: Total) -> Any:
         def propose(asked: admm.Consensus) -> admm.Proposals | None:
             opened = total([asked.rho, *asked.z], 2 + len(asked.z))
             return admm.Proposals(float(opened[0]), float(opened[1]), opened[2:])
 
-        trace = admm.Trace()
+        trace = Trace()
         solution = drive(admm.admm(self.penalty, len(self.names), self.settings, trace), propose)
         if not solution.converged:
             self.warnings.append(
@@ -136,7 +136,8 @@ class Consensus(Job[OptimizeResult]):
             self.warnings.append(
                 "cvxpy calls a site's last solution inaccurate. Try another solver."
             )
-        return OptimizeResult(
+        result: OptimizeResult[Any] = OptimizeResult()
+        result.update(
             x=solution.beta.reshape(self.shape),
             fun=self.locals[0].sign * (solution.value + self.penalty.value(solution.beta)),
             success=solution.converged,
@@ -145,3 +146,4 @@ class Consensus(Job[OptimizeResult]):
             primal=np.array(trace.primal),
             dual=np.array(trace.dual),
         )
+        return result

@@ -94,7 +94,8 @@ class Minimize(Job[Any]):
 
             return at
 
-        keys = self.keys | {name: derivative(name) for name in self.functions if name != "fn"}
+        keys = dict(self.keys)
+        keys.update((name, derivative(name)) for name in self.functions if name != "fn")
         result = scipy.optimize.minimize(objective, self.x0, **keys)
         if overflows:
             self.warnings.append(

@@ -21,7 +21,7 @@ class Sum(Job[Any]):
         # A site must know the length of its answer beforehand, so the function runs first.
         values = self.at_each_site(lambda rows: _checked(fn(rows)))
         self.like = values[0]
-        labelled = pd.Series | pd.DataFrame | dict
+        labelled = (pd.Series, pd.DataFrame, dict)
         kinds = [f"a {type(v).__name__}" if isinstance(v, labelled) else "numbers" for v in values]
         self.require_alike(kinds, "The function returns", "Return the same at every site.")
         if isinstance(self.like, labelled):
@@ -54,7 +54,7 @@ class Sum(Job[Any]):
         if isinstance(like, pd.Series):
             return pd.Series(opened, like.index, name=like.name)
         if isinstance(like, dict):
-            return dict(zip(like, opened.tolist(), strict=True))
+            return dict(zip(like, opened.ravel().tolist(), strict=True))
         return opened if shape else float(opened)
 
 

@@ -94,7 +94,7 @@ class PrivateFedAvg(PrivateSite):
                 if histogram is not None:
                     window.follow(histogram, release.sd)
             gradient = clip * release.open(total[:trainable]) / selected
-            squares += gradient @ gradient
+            squares += float(gradient @ gradient)
             rate = analysis.learning_rate or stride / np.sqrt(squares)
             server.apply(np.pad(-rate * gradient, (0, len(average) - trainable)))
             if not np.abs(server.weights).max() < 1e30:
@@ -103,7 +103,8 @@ class PrivateFedAvg(PrivateSite):
                 average += server.weights / averaged
             spent += self.cost(query)
             epsilon = epsilon_for(spent, self.spend.delta)
-            history.append({"round": round, "loss": None, "auc": None, "epsilon": epsilon})
+            blank = dict.fromkeys(["loss", "loss_noise", "auc", "auc_noise"])
+            history.append({"round": round, **blank, "epsilon": epsilon})
 
         histogram, held_out = None, 0.0
         if analysis.holdout != 0:
@@ -119,7 +120,8 @@ class PrivateFedAvg(PrivateSite):
             "n": max(0, int(n + 0.5)),
             "held_out": max(0, int(held_out + 0.5)),
             "loss": history[-1]["loss"],
-            "auc_noise": history[-1].get("auc_noise"),
+            "loss_noise": history[-1]["loss_noise"],
+            "auc_noise": history[-1]["auc_noise"],
             "clip": clip,
             "history": history,
             "privacy": self.spend.entry(roster),
@@ -171,9 +173,12 @@ class PrivateFedAvg(PrivateSite):
         of_bin, of_loss = EVALUATION_WEIGHTS[self.logistic]
         opened, figures = release.open(total), Entry()
         counts = opened[1:] / of_bin
-        if counts.sum() > 0:
-            share = np.clip(opened[0] / of_loss / counts.sum(), 0, 1)
-            figures["loss"] = float(share * MOST_LOSS[self.logistic] * scaling.scale[-1] ** 2)
+        # A loss that noise has pushed out of its range stays null: at zero it would look perfect.
+        if 0 < (summed := opened[0] / of_loss) < (people := counts.sum()):
+            unit = MOST_LOSS[self.logistic] * scaling.scale[-1] ** 2 / people
+            of_count = summed / people * np.sqrt(len(counts)) / of_bin
+            spread = release.sd * np.hypot(1 / of_loss, of_count)
+            figures = {"loss": float(unit * summed), "loss_noise": float(unit * spread)}
         if not self.logistic:
             return figures, None
         noise = scores.auc_noise(counts, release.sd / of_bin)
