@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 class Fit:
     """One analysis. The keys of its entry in result.json are attributes: `fit.n`, `fit.loglik`."""
 
-    def __init__(self, name: str, result: Mapping[str, Any]) -> None:
-        self.name = name
-        self.rounds: int = result["rounds"]
-        self._entry: dict[str, Any] = result["analyses"][name]
-        self._subject = subjects(result)[name]
+    def __init__(self, subject: Subject) -> None:
+        self.name = subject.name
+        self.rounds: int = subject.result["rounds"]
+        self._entry = dict(subject.entry)
+        self._subject = subject
 
     def __getattr__(self, key: str) -> Any:
         entry = vars(self).get("_entry", {})
@@ -108,10 +108,11 @@ class Result(Mapping[str, Fit]):
 
     def __init__(self, document: dict[str, Any]) -> None:
         self._document = document
+        self._subjects = subjects(document)
         self.rounds: int = document["rounds"]
 
     def __getitem__(self, name: str) -> Fit:
-        return Fit(name, self._document)
+        return Fit(self._subjects[name])
 
     def __iter__(self) -> Iterator[str]:
         yield from self._document["analyses"]
@@ -123,7 +124,7 @@ class Result(Mapping[str, Fit]):
         return terminal.as_text(terminal.result_view(self._document))
 
     def _repr_html_(self) -> str:
-        return _notebook_view(subjects(self._document).values())
+        return _notebook_view(self._subjects.values())
 
     @property
     def warnings(self) -> list[str]:

@@ -36,7 +36,8 @@ TEXT_OUTSIDE = """() => {
 
 
 def program(name):
-    assert (path := shutil.which(name)), f"Install {name}."
+    path = shutil.which(name)
+    assert path, f"Install {name}."
     return path
 
 
@@ -107,7 +108,8 @@ def test_every_model_fits_a_phone_and_a_printed_page(browser, frozen, tmp_path):
 
 @pytest.mark.parametrize("wording", ["hundred", "scripts"])
 def test_no_label_leaves_its_figure(browser, reported, wording):
-    assert (drawn := list(reported(wording)[0].glob("*.svg")))
+    drawn = list(reported(wording)[0].glob("*.svg"))
+    assert drawn
     page = browser.new_page()
     for path in drawn:
         page.goto(path.as_uri())
@@ -136,7 +138,8 @@ def test_libreoffice_reads_the_word_files(reported, tmp_path):
     ],
 )
 def test_the_latex_compiles(reported, tmp_path, engine, wording, tables):
-    assert (sources := list(reported(wording)[0].glob(f"{tables}.tex")))
+    sources = list(reported(wording)[0].glob(f"{tables}.tex"))
+    assert sources
     for source in sources:
         shutil.copy(source, tmp_path / "table.tex")
         command = [program(engine), "-interaction=nonstopmode", "-halt-on-error", "table.tex"]

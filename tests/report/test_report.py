@@ -116,6 +116,15 @@ def test_a_private_fit_calls_every_count_noisy(frozen):
         assert not [title for table in section.tables for title in table.header if "N =" in title]
 
 
+def test_a_rehearsal_s_notes_go_to_their_analysis_unless_it_is_private(frozen):
+    notes = [f"Site 'A': Analysis {name!r}: 17 values." for name in ("cox", "private-cox")]
+    frozen["rehearsal"]["notes"] = [*notes, "23 rows have no site."]
+    study, exact, private, *_ = outline(only(frozen, "cox", "private-cox"))
+    assert (study.warnings, exact.warnings[-1]) == (["23 rows have no site."], notes[0])
+    assert "17" not in str(private.warnings) and "result.json" in private.warnings[-1]
+    assert "23" not in str(outline(only(frozen, "private-cox"))[0].warnings)
+
+
 def test_the_account_and_the_methods_follow_what_ran(frozen):
     def said(result):
         return " ".join([*account(result), *methods(result)])

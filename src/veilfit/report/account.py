@@ -36,9 +36,9 @@ def account(result: Document) -> Iterator[str]:
     yield (
         f"No row leaves its site. Under the scheme \u2018{result['scheme']}\u2019, each site's "
         f"contribution is sealed by {SEALS[result['scheme']]}, and the lead opens only totals."
-        f"{shares} Every site sees the lead's queries, which can hold pooled means and coefficients, and the "
-        "result. Whoever carries the messages sees the roster, and each message's sender, size "
-        "and time."
+        f"{shares} Every site sees the result, and the lead's queries, which can hold pooled means "
+        "and coefficients. Whoever carries the messages sees the roster, and each message's "
+        "sender, size and time."
     )
     if exact:
         yield (

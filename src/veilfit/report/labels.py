@@ -70,7 +70,7 @@ class Labels:
 
     @cached_property
     def _level_labels(self) -> dict[tuple[str, float | str], str]:
-        found = {}
+        found: dict[tuple[str, float | str], str] = {}
         for column, entry in self._columns.items():
             given = entry.get("labels", {})
             listed = isinstance(given, list)

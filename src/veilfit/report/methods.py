@@ -134,15 +134,16 @@ def _intervals(subject: Subject) -> str:
     kind = subject.entry.get("se_type", "model")
     errors = {"model": "model-based", "robust": "robust (HC0)", "cluster": "cluster-robust (HC0)"}
     reference = "the t distribution" if subject.model == "linear" else "Wald's method"
-    said = f"The 95% intervals and two-sided p-values use {reference} and {errors[kind]} standard errors"
+    said = f"The 95% intervals and two-sided p-values use {reference} and {errors[kind]}"
     by = f", clustered by {subject.keys['cluster']}" if kind == "cluster" else ""
-    return f"{said}{by}."
+    return f"{said} standard errors{by}."
 
 
 def _fedavg(subject: Subject) -> Iterator[str]:
     entry, keys = subject.entry, subject.keys
     what = "network" if entry.get("weights") else f"{entry.get('family', 'logistic')} model"
-    yield f"A {what} was trained by federated averaging for {numbers.counted(keys['rounds'], 'round')}."
+    rounds = numbers.counted(keys["rounds"], "round")
+    yield f"A {what} was trained by federated averaging for {rounds}."
     if subject.private:
         yield "Each round took one step along the clipped gradients of all training rows."
     else:

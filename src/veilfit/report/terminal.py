@@ -23,9 +23,9 @@ def table_view(table: tables.TextTable, justify: Any = "right") -> Group:
         view.add_column(text(title), justify=justify if index else "left", overflow="fold")
     for index, (name, *cells) in enumerate(table.rows):
         view.add_row(text("  " * (index in table.indented) + name), *map(text, cells))
-    title = [text(table.title, "italic")] if table.title else []
+    heading = [text(table.title, "italic")] if table.title else []
     notes = [Text(), *map(text, table.notes)] if table.notes else []
-    return Group(Text(), *title, view, *notes)
+    return Group(Text(), *heading, view, *notes)
 
 
 def analysis_view(subject: Subject) -> Group:

@@ -108,8 +108,9 @@ def _draw_residuals(admm: Entry, axes: "Axes") -> None:
 def _draw_history(rounds: list[Entry], key: str, title: str, axes: "Axes") -> None:
     x, y = [row["round"] for row in rounds], [row[key] for row in rounds]
     noise = [row.get(f"{key}_noise") or 0 for row in rounds]
-    look = style.series(0) | {"marker": "o" if len(x) <= 40 else "", "markersize": 3}
-    axes.errorbar(x, y, noise if any(noise) else None, ecolor=GREY, elinewidth=0.8, **look)
+    axes.plot(x, y, marker="o" if len(x) <= 40 else "", markersize=3, **style.series(0))
+    if any(noise):
+        axes.errorbar(x, y, noise, fmt="none", ecolor=GREY, elinewidth=0.8)
     _count_along(axes)
     style.frame(axes, "Round", title)
 

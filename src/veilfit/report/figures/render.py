@@ -19,14 +19,14 @@ from veilfit.report.figures.style import FONT_SIZE, Chart
 FORMATS = ("svg", "pdf", "png")
 DPI = 300
 
-# No label is read as mathematics or handed to TeX.
-_LITERAL: dict[Any, Any] = {
+# The layouts assume this size. No label is read as mathematics or handed to TeX.
+_ALWAYS: dict[Any, Any] = {
+    "font.size": FONT_SIZE,
     "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
 }
-_HOUSE: dict[Any, Any] = _LITERAL | {
-    "font.size": FONT_SIZE,
+_HOUSE: dict[Any, Any] = _ALWAYS | {
     "axes.formatter.useoffset": False,
     # A fixed place for the title spares each draw a measuring of every tick.
     "axes.titley": 1.0,
@@ -56,7 +56,7 @@ def render(
         files = {}
         for format in formats:
             # Many journals refuse Type 3 fonts, and embedding TrueType takes longer than all else.
-            outlines = [patheffects.Normal()] if format == "pdf" else []
+            outlines: list[Any] = [patheffects.Normal()] if format == "pdf" else []
             for text in figure.findobj(Text):
                 text.set_path_effects(outlines)
             figure.savefig(buffer := BytesIO(), format=format, bbox_inches=page, **_OPTIONS[format])
@@ -66,7 +66,7 @@ def render(
 
 def plot(chart: Chart, axes: Axes | None) -> Axes:
     """Draws in the user's own style, on their axes or on a new pyplot figure."""
-    with matplotlib.rc_context(_LITERAL | {"font.size": FONT_SIZE} | _fonts(chart)):
+    with matplotlib.rc_context(_ALWAYS | _fonts(chart)):
         if axes is None:
             from matplotlib import pyplot
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from veilfit.errors import listing
 from veilfit.report import numbers
 from veilfit.report.figures import style
-from veilfit.report.figures.style import INK, LINE_HEIGHT, Chart
+from veilfit.report.figures.style import LINE_HEIGHT, Chart
 from veilfit.report.subject import Entry, Subject
 from veilfit.report.tables.km import curve_label, landmarks, round_times, still_followed, time_label
 from veilfit.report.tables.regression import baselines
@@ -72,15 +72,15 @@ def _draw_km(subject: Subject, axes: "Axes") -> None:
     curves = _drawn(subject)
     handles = []
     for index, curve in enumerate(curves.values()):
-        # A curve ends where nobody is left at risk.
-        steps = sum(size != 0 for size in curve["at_risk"])
+        # A curve ends with the last step at which anyone is at risk.
+        steps = max((step for step, size in enumerate(curve["at_risk"], 1) if size), default=0)
         time = [0, *curve["time"][:steps]]
         look = style.series(index)
         survival = np.array([1, *curve["survival"][:steps]], float)
         handles += axes.step(time, survival, where="post", linewidth=1.5, **look)
         if _has_bands(subject):
-            band = (np.array([1, *curve[key][:steps]], float) for key in ("lower", "upper"))
-            axes.fill_between(time, *band, step="post", color=look["color"], alpha=0.15, lw=0)
+            low, high = np.array([[1, *curve[key][:steps]] for key in ("lower", "upper")], float)
+            axes.fill_between(time, low, high, step="post", color=look["color"], alpha=0.15, lw=0)
     end = max(curve["time"][-1] for curve in curves.values())
     most = 4 if style.is_narrow(axes) else 7
     ticks = [0, *round_times(subject, most)]
@@ -91,8 +91,8 @@ def _draw_km(subject: Subject, axes: "Axes") -> None:
         style.legend(axes, handles, [curve_label(subject, name) for name in curves])
     if test := subject.entry.get("logrank"):
         # Whichever corner the curves leave free.
-        high = min(np.interp(0.4 * end, *line.get_xydata().T) for line in handles) > 0.18
-        corner = (0.03, 0.04, "left") if high else (0.98, 0.92, "right")
+        lowest = min(np.interp(0.4 * end, c["time"], c["survival"]) for c in curves.values())
+        corner = (0.03, 0.04, "left") if lowest > 0.18 else (0.98, 0.92, "right")
         said = f"Log-rank {numbers.p_clause(test['p'])}"
         axes.text(*corner[:2], said, ha=corner[2], transform=axes.transAxes)
     _write_risk_table(subject, curves, most, axes)
@@ -107,7 +107,8 @@ def _write_risk_table(subject: Subject, curves: Entry, most: int, axes: "Axes") 
             xycoords=axes.get_xaxis_transform(),
             textcoords="offset points",
             annotation_clip=False,
-            **{"va": "top", "color": INK} | look,
+            va="top",
+            **look,
         )
 
     left = axes.get_xlim()[0]

@@ -13,7 +13,7 @@ EVERYONE = "all"
 
 def table1_tables(subject: Subject) -> list[TextTable]:
     entry, labels = subject.entry, subject.labels
-    by, groups = entry.get("by"), entry["groups"]
+    by, groups = entry["by"], entry["groups"]
     header = ["Characteristic"]
     for group, size in groups.items():
         name = "Overall" if group == EVERYONE else labels.group(by, group)
@@ -52,7 +52,7 @@ def _number_rows(cells: dict[str, Entry]) -> Iterator[list[str]]:
     decimals = _decimals(cells)
 
     def shown(cell: Entry, form: str, *keys: str) -> str:
-        values = [cell.get(key) for key in keys]
+        values = [cell[key] for key in keys]
         if all(value is None for value in values):
             return "" if cell.get("n") == 0 else WITHHELD
         if values[-1] is None and cell.get("n") == 1:
