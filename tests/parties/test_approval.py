@@ -1,12 +1,14 @@
 """What a steward is shown, and that nothing happens without a yes."""
 
 import json
+import sys
 
 import pytest
 from parties.consortium import COX, MASKS, SITES, WAITING
 from support import cohort
 
-from veilfit.parties.study_file import read_study, spoken
+from veilfit.parties.study_file import read_study, sign_study, spoken
+from veilfit.store.home import Home
 
 
 def test_the_page_says_who_what_and_what_is_not_protected(group):
@@ -107,10 +109,26 @@ def test_a_study_that_could_not_run_is_not_created(group, plan, more, phrase):
     assert not group.study.exists()
 
 
-def test_one_option_takes_several_sites_and_no_study_is_overwritten(group):
+def test_one_option_takes_several_sites_and_only_a_study_is_overwritten(group):
     group.plan.write_text(MASKS + COX)
     roster = [f"{site}={group.keys[site]}" for site in SITES]
     where = "--mailbox", group.mailbox, "--out", group.study
     group.do("lead", "study", "create", group.plan, "--site", *roster, *where)
     assert [site["name"] for site in json.loads(group.study.read_text())["study"]["sites"]] == SITES
+    group.do("lead", "study", "create", group.plan, "--site", *roster, *where).says("another")
+    where = "--mailbox", group.mailbox, "--out", group.plan
     group.do("lead", "study", "create", group.plan, "--site", *roster, *where, status=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
+def test_a_windows_folder_and_a_latin_1_file_name(group):
+    group.create()
+    with Home(group.home("lead")) as home:
+        file = sign_study(read_study(group.study).study, "S:\\exchange", home.identity())
+    group.study.write_text(file.text)
+    group.approve("s0", status=2).says("with --mailbox")
+    data = group.data("s0").rename(group.folder / "k\udcf6ln.csv")
+    more = "--yes", "--dataset", "köln", "--mailbox", group.mailbox
+    group.do("s0", "site", "approve", group.study, data, *more)
+    group.visit("s0", status=WAITING).says(f"Pass on: {group.mailbox}")
+    assert len(group.log("s0")) == 2

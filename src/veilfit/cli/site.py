@@ -1,5 +1,6 @@
 """`veilfit site approve`, `run` and `revoke`: the steward's commands."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -63,7 +64,7 @@ def approve(
         if not (yes or _agrees()):
             raise VeilfitError("Not approved, and nothing was sent. To approve, answer yes.")
         approval.approve(home, proposal)
-    show(f"Approved. Next: veilfit site run {study}")
+    show(f"Approved. Next: veilfit site run {shlex.quote(study)}")
 
 
 @app.command()
@@ -98,9 +99,8 @@ def run(
                 say("At this site", f"Analysis {analysis!r}: {what}: {shown}")
     assert site.result_json is not None
     result = parse_result(site.result_json, "The lead's result")
-    own = {"fingerprint": file.name, "plan": file.study.plan.document()}
-    if any(result.get(key) != value for key, value in own.items()):
-        raise ProtocolError("The lead's result is not that of the approved plan. Ask the lead why.")
+    if result["fingerprint"] != file.name:
+        raise ProtocolError("The lead's result belongs to another study. Ask the lead why.")
     deliver(result, out, as_json)
 
 

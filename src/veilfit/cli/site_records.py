@@ -49,7 +49,7 @@ def show_log(
         _show_entry(entry)
     if not entries:
         show("Nothing has been approved or sent.")
-    elif chain:
+    if chain and chain["entries"]:
         show(f"The log verifies: {chain['entries']:,} entries, ending in hash {chain['head']}")
 
 

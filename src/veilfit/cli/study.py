@@ -41,14 +41,16 @@ def create(
     """Join a plan, a roster and a mailbox into a signed study file."""
     from veilfit.mailbox.base import Unavailable
     from veilfit.parties.lead import draft_study, keep_study
-    from veilfit.parties.study_file import spoken
+    from veilfit.parties.study_file import read_study, spoken
     from veilfit.plan.files import read_plan
     from veilfit.protocol.study import LEAD
     from veilfit.report.files import write_whole
     from veilfit.store.home import Home
 
-    if out.exists():
-        raise PlanError(f"{out} exists, and stewards may hold it. Remove it, or use another name.")
+    try:
+        replaced = read_study(out) if out.exists() else None
+    except PlanError:
+        raise PlanError(f"{out} exists, and is no study. Give --out another name.") from None
     with Home() as home:
         roster = _roster(site + (more_sites or []))
         file = draft_study(home, read_plan(plan), roster, settled(mailbox))
@@ -59,6 +61,8 @@ def create(
                 say("Warning", f"{error} `veilfit study run` will try again.")
         keep_study(home, file)
     write_whole(out, file.text)
+    if replaced:
+        say("Note", f"{out} held another study, which commands still know as {replaced.name[:8]}.")
     show(f"Send {out} to every steward, and read them its fingerprint by telephone:")
     show(spoken(file.name))
 

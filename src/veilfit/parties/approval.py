@@ -5,6 +5,7 @@ from pathlib import Path
 
 from veilfit import checking
 from veilfit.errors import DataError, PlanError, VeilfitError
+from veilfit.mailbox import is_folder
 from veilfit.parties import data as site_data
 from veilfit.parties.budget import dataset_name
 from veilfit.parties.page import approval_page
@@ -80,10 +81,17 @@ def propose(
         source,
         map_path,
         mailbox or (earlier.terms if earlier else file).mailbox,
-        str(ca.absolute()) if ca else earlier and earlier.terms.ca,
+        str(ca.absolute()) if ca else earlier.terms.ca if earlier else None,
         dataset_name(dataset),
         content,
     )
+    if not terms.mailbox.isprintable() or (
+        is_folder(terms.mailbox) and not Path(terms.mailbox).is_absolute()
+    ):
+        raise PlanError(
+            f"The study's mailbox, {terms.mailbox!r:.200}, is no folder on this kind of machine. "
+            "Give its path here with --mailbox."
+        )
     approval = Approval(file.name, "approved", terms, digest)
     _require_same_data(home, approval)
     account = ledger.account(home, terms.dataset, without=file.name)

@@ -1,6 +1,7 @@
 """The studies that a site's steward has approved, and how each stands."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from typing import Literal
 
@@ -51,25 +52,29 @@ def find(home: Home, study: str) -> Approval | None:
 
 
 def put(home: Home, approval: Approval) -> None:
-    terms = msgspec.json.encode(approval.terms).decode()
+    terms = _as_json(approval.terms)
     row = approval.study, approval.status, terms, approval.digest
     home.sql("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?)", *row)
 
 
 def put_page(home: Home, study: str, page: list[Section]) -> None:
-    shown = msgspec.json.encode(page).decode()
-    home.sql("INSERT OR REPLACE INTO pages VALUES (?, ?)", study, shown)
+    home.sql("INSERT OR REPLACE INTO pages VALUES (?, ?)", study, _as_json(page))
 
 
 def page(home: Home, study: str) -> list[Section]:
     """The page that the steward last approved."""
     [(shown,)] = home.sql("SELECT page FROM pages WHERE study = ?", study)
-    return msgspec.json.decode(shown, type=list[Section])
+    return msgspec.convert(json.loads(shown), list[Section])
 
 
 def page_hash(page: list[Section]) -> str:
-    return hashlib.sha256(msgspec.json.encode(page)).hexdigest()
+    return hashlib.sha256(_as_json(page).encode()).hexdigest()
 
 
 def _read(study: str, status: Status, terms: str, digest: bytes) -> Approval:
-    return Approval(study, status, msgspec.json.decode(terms, type=Terms), digest)
+    return Approval(study, status, msgspec.convert(json.loads(terms), Terms), digest)
+
+
+def _as_json(value: object) -> str:
+    # The standard library's JSON also keeps a path that is not UTF-8.
+    return json.dumps(msgspec.to_builtins(value))

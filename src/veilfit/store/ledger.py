@@ -5,6 +5,7 @@ still spend, so that no later one can leave it short. Call what writes inside a 
 """
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -107,18 +108,19 @@ def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
     if not rho:
         return
     wanted = f"This study would spend epsilon {found.as_epsilon(rho):.4g}"
+    command = f"veilfit site budget {shlex.quote(found.dataset)}"
     if found.epsilon is None:
         raise OverBudget(
             f"{wanted}, and data set {found.dataset!r} has no budget. Decide how much it may ever "
-            f"spend and run `veilfit site budget {found.dataset} --epsilon E`, or name a data set "
-            "that has a budget with --dataset."
+            f"spend and run `{command} --epsilon E`, or name a data set that has a budget with "
+            "--dataset."
         )
     if not found.affords(rho):
         holding = " after what other approved studies hold" if found.held else ""
         raise OverBudget(
             f"{wanted}, which would overspend the budget of data set {found.dataset!r}: of "
             f"{found.epsilon:g}, it has room for {found.as_epsilon(found.left()):.4g}{holding}. "
-            f"Ask the lead for a smaller epsilon, or see `veilfit site budget {found.dataset}`."
+            f"Ask the lead for a smaller epsilon, or see `{command}`."
         )
 
 
