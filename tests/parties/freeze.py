@@ -1,0 +1,77 @@
+"""Writes the samples in frozen/: studies stopped half way, with every message so far.
+
+Run it from tests/ as `python -m parties.freeze`. A released sample is never written again: a new
+format gets a new one beside it. The keys in a sample protect nothing.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from parties.consortium import COX, MASKS, SITES, Consortium
+
+from veilfit.parties.study_file import read_study
+from veilfit.protocol.coordinator import CoordinatorState
+from veilfit.protocol.envelope import Pen
+from veilfit.protocol.messages import Outcome, Reason, Refusal
+from veilfit.protocol.study import EVERYONE, LEAD
+from veilfit.store.home import Home
+from veilfit.store.schema import FORMAT
+from veilfit.store.states import StateStore
+
+FROZEN = Path(__file__).parent / "frozen"
+PRIVATE = """
+[columns]
+x = { bounds = [-4, 4] }
+
+[[analysis]]
+name = "noisy"
+model = "logistic"
+formula = "event ~ x"
+epsilon = 1.0
+"""
+
+
+def lead_keys(group):
+    with Home(group.home("lead")) as home:
+        states = StateStore(home, read_study(group.study).name, "lead", CoordinatorState)
+        return states.field("keys")
+
+
+def freeze(scheme, plan, trips):
+    with tempfile.TemporaryDirectory() as folder, Consortium(folder) as group:
+        for site in SITES:
+            group.do(site, "site", "budget", site, "--epsilon", 2)
+        group.begin(plan)
+        wire = group.folder / "wire"
+        wire.mkdir()
+        # One site is a step ahead, and the lead holds its reply.
+        for party in [*SITES, "lead"] * trips + ["s0", "lead"]:
+            group.visit(party)
+            if scheme == "masks":
+                shutil.copytree(group.mailbox, wire, dirs_exist_ok=True)
+        if scheme == "masks":
+            _add_endings(group, wire)
+        else:
+            # The lattice messages are large, so only the last two are kept.
+            for pattern in ("*Challenge*", "*Share*"):
+                shutil.copy(next(group.mailbox.glob(pattern)), wire)
+        shutil.rmtree(group.mailbox)
+        (group.folder / "expected.json").write_text(json.dumps(group.rehearsed()["fit"]))
+        shutil.make_archive(str(FROZEN / f"format-{FORMAT}-{scheme}"), "zip", folder)
+
+
+def _add_endings(group, wire):
+    study = read_study(group.study).study
+    with Home(group.home("lead")) as lead, Home(group.home("s0")) as site:
+        pens = Pen(study, lead.identity(), LEAD), Pen(study, site.identity(), 1)
+    outcome = pens[0].write(Outcome(b"{}"), 9, EVERYONE, lead_keys(group).group)
+    (wire / "outcome.veil").write_bytes(outcome)
+    (wire / "refusal.veil").write_bytes(pens[1].write(Refusal(Reason.OUTSIDE_PLAN), 9, LEAD))
+
+
+if __name__ == "__main__":
+    FROZEN.mkdir(exist_ok=True)
+    freeze("masks", MASKS + PRIVATE + COX, trips=6)
+    freeze("threshold", COX, trips=7)
