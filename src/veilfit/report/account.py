@@ -123,8 +123,10 @@ def _budget(result: Document, every: list[Subject]) -> TextTable:
         table.records.append({"analysis": name, **spent})
     table.notes.append(
         "The guarantee covers one row, or one cluster, at one site, and weakens for someone with "
-        "several. The total is composed in zero-concentrated differential privacy."
+        "several."
     )
+    if result.get("privacy"):
+        table.notes.append("The total is composed in zero-concentrated differential privacy.")
     if any(subject.private and subject.refused for subject in every):
         table.notes.append("The total includes private analyses that ended without a result.")
     if not all(subject.private for subject in every):

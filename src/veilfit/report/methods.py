@@ -29,9 +29,7 @@ def _study(result: Document) -> str:
             f"{rounds}."
         )
     if "demo" in result:
-        return (
-            f"{said} This demo joins several runs; one has the fingerprint {result['fingerprint']}."
-        )
+        return f"{said} A demo makes several runs; one has the fingerprint {result['fingerprint']}."
     return f"{said} The study's fingerprint is {result['fingerprint']}."
 
 
@@ -47,8 +45,10 @@ def _analysis(subject: Subject) -> Iterator[str]:
     yield from parts.get(subject.model, _regression)(subject)
     if grid := keys.get("grid"):
         step, end = numbers.plain(grid["step"]), numbers.plain(grid["end"])
-        use = "The baseline hazard was constant" if "pieces" in entry else "Time was grouped"
-        yield f"{use} in steps of {step}, and follow-up was censored at {end}."
+        use = f"Time was grouped in steps of {step}"
+        if "pieces" in entry:
+            use = f"The baseline hazard had {numbers.counted(entry['pieces'], 'constant piece')}"
+        yield f"{use}, and follow-up was censored at {end}."
     if entry.get("left_out"):
         yield f"Rows with a missing value ({numbers.count(entry['left_out'])}) were left out."
     if spent := entry.get("privacy"):
@@ -90,7 +90,7 @@ def _regression(subject: Subject) -> Iterator[str]:
     entry, keys = subject.entry, subject.keys
     said = f"{MODEL_NAMES[subject.model]} was fitted"
     if entry.get("method"):
-        said = f"{MODEL_NAMES[subject.model]} was approximated ({entry['method']})"
+        said = f"{MODEL_NAMES[subject.model]} was fitted by another method ({entry['method']})"
     if entry.get("stratified_by"):
         said += f", stratified by {' and '.join(entry['stratified_by'])}"
     if subject.shares_baseline:
@@ -145,7 +145,7 @@ def _fedavg(subject: Subject) -> Iterator[str]:
     rounds = numbers.counted(keys["rounds"], "round")
     yield f"A {what} was trained by federated averaging for {rounds}."
     if subject.private:
-        yield "Each round took one step along the clipped gradients of all training rows."
+        yield "Each round took one step along the clipped gradients of the rows that took part."
     else:
         yield f"Local epochs in each round: {keys['local_epochs']:,}."
     if keys.get("participation", 1) < 1:

@@ -15,6 +15,7 @@ from veilfit.report.tables.base import Record
 _STEM_CHARACTERS = 48
 # The stems of the sections that are no analysis.
 RESERVED = ("study", "demo")
+_SIZES = {"n": "Rows used", "left_out": "Rows left out", "events": "Events"}
 _NOTES_KEPT_BACK = (
     "The rehearsal made notes on the sites' rows. They can hold exact counts, so a private fit's "
     "report leaves them out. They are in result.json, under rehearsal."
@@ -74,10 +75,13 @@ def _folded(stem: str) -> str:
 
 
 def _study(result: Document, every: list[Subject]) -> Section:
-    header = ["Analysis", "Rows used", "Rows left out", "Events"]
-    table = TextTable(header, [], key="rows", title="Rows used and left out")
+    columns = {k: t for k, t in _SIZES.items() if any(s.entry.get(k) is not None for s in every)}
+    columns = {"n": _SIZES["n"]} | columns
+    table = TextTable(
+        ["Analysis", *columns.values()], [], key="rows", title="Rows used and left out"
+    )
     for subject in every:
-        sizes = {key: subject.entry.get(key) for key in ("n", "left_out", "events")}
+        sizes = {key: subject.entry.get(key) for key in columns}
         about = "about " * subject.private
         cells = ["" if size is None else about + numbers.count(size) for size in sizes.values()]
         name = f"{subject.name} ({MODEL_NAMES[subject.model]})"
@@ -98,10 +102,18 @@ def _demo(demo: dict[str, Any]) -> list[Section]:
     found = []
     for number, given in enumerate(demo.get("tables", []), 1):
         header, rows = given["header"], given["rows"]
-        records = [dict(zip(header, row, strict=True)) for row in rows]
+        records = [dict(zip(header, map(_number_or_text, row), strict=True)) for row in rows]
         notes, title = given.get("notes", []), given.get("title", "")
         found.append(TextTable(header, rows, notes, f"table{number}", title, records=records))
-    return [Section("What the demo measured", "demo", tables=found)] if found else []
+    said = "These comparisons use the bundled rows in the clear, so no guarantee covers them."
+    return [Section("What the demo measured", "demo", [said], tables=found)] if found else []
+
+
+def _number_or_text(cell: str) -> float | str:
+    try:
+        return float(cell.replace(",", ""))
+    except ValueError:
+        return cell
 
 
 def analysis_section(subject: Subject, stem: str = "") -> Section:

@@ -12,6 +12,7 @@ _MEASURES = {
     "auc": "Area under the ROC curve",
     "auc_noise": "SD of the noise in that area",
     "loss": "Loss",
+    "loss_noise": "SD of the noise in that loss",
 }
 # A table shows this many of a custom model's values; its CSV file holds them all.
 _MOST_VALUES = 200
