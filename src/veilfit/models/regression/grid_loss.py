@@ -133,7 +133,9 @@ class GridChannel(Channel):
         whole[tied] = np.maximum(whole[tied] - events, 0)
         change[tied] -= self.halves(change)[1]
         parts = np.append(whole, events)
-        rate = np.divide(change, parts, out=np.zeros(len(parts)), where=parts > 1e-9 * risk)
+        rate = np.divide(
+            change, parts, out=np.zeros(len(parts)), where=parts > 1e-9 * abs(risk) + 1e-12
+        )
         whole, events = self.halves(parts * np.exp(rate.clip(-3, 3)))
         whole[tied] += events
         return Hazards(self.ties, whole, events)

@@ -1,0 +1,73 @@
+"""Whole entries, and predictions, against R's on the pooled rows."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import DATA, from_r
+
+import veilfit
+from veilfit.models.regression.predict import predict
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+CASES = from_r("regression")
+
+
+@cache
+def rows_of(name):
+    """With the columns that regression.R adds."""
+    rows = pd.read_csv(DATA / f"{name}.csv")
+    rows = rows.assign(site=rows["inst" if name == "lung" else "id"] % 3).dropna(subset="site")
+    rows["band"] = np.array(["a", "b", "c"])[rows.age % 3]
+    return rows.assign(whole=rows.age % 3 + 1, part=(rows.age % 7 + 1) / 5, some=rows.age % 4)
+
+
+def assert_within(expected, found, tolerance, path="entry"):
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_within(value, found[key], tolerance, f"{path}.{key}")
+    else:
+        assert found == pytest.approx(expected, rel=tolerance, abs=1e-13), path
+
+
+def assert_equals_r(case, rows, tolerance=1e-6, **keys):
+    analysis = {"name": "fit", "model": case["model"], **case["keys"], **keys}
+    plan = {"scheme": "masks", "rules": {"min_cell": 1}, "analysis": [analysis]}
+    result = veilfit.rehearse(rows, "site").run(plan).to_dict()
+    entry = result["analyses"]["fit"]
+    assert entry["converged"]
+    assert_within(case["entry"], entry, tolerance)
+    table = [list(term.values()) for term in entry["coefficients"].values()]
+    assert_within(np.array(case["estimates"]), np.array(table), tolerance)
+    for expected, found in zip(case["term_tests"], entry["term_tests"].values(), strict=True):
+        assert_within(expected, found, tolerance)
+    if "hazards" in case:
+        tests = [list(test.values()) for test in entry["proportional_hazards"].values()]
+        assert_within(np.array(case["hazards"]), np.array(tests), tolerance)
+    if "weights" in analysis:
+        rows = rows[rows[analysis["weights"]] > 0]
+    fitted = entry, result["plan"]["analysis"][0], result["plan"]
+    if "predicted" in case:
+        usable = rows.dropna(subset=[c for c in rows if c in analysis["formula"].split()])
+        found = predict(*fitted, usable).dropna().head(5).tolist()
+        assert_within(case["predicted"], found, tolerance)
+    if "survival" in case:
+        found = predict(*fitted, rows, "survival", case["times"]).dropna().head(3).to_numpy()
+        assert_within(np.array(case["survival"]), found, tolerance)
+    return result
+
+
+def named(case):
+    return " ".join([case["model"], *map(str, case["keys"].values())])
+
+
+@pytest.mark.parametrize("case", CASES, ids=named)
+def test_newton_equals_r_within_twelve_rounds(case):
+    assert assert_equals_r(case, rows_of(case["data"]))["rounds"] <= 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=named)
+def test_admm_equals_r(case):
+    assert_equals_r(case, rows_of(case["data"]), 1e-5, solver="admm", tolerance=1e-8)
