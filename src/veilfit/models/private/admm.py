@@ -50,7 +50,8 @@ class NoisyAdmm(SurveyedModel):
         low, high = self.low[: self.terms], self.high[: self.terms]
         mean, spread = np.zeros(self.terms), np.ones(self.terms)
         self.expected_rows = analysis.expected_rows or DEFAULT_ROWS
-        self.norm = row_radius(self.size, self.spend.rho * self.expected_rows / self.size)
+        strength = self.spend.rho * self.expected_rows / self.size
+        self.norm = min(row_radius(self.size, strength), 3 * math.sqrt(self.size))
         if self.own_scale:
             mean, spread = (
                 (low + high) / 2,

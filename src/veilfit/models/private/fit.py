@@ -20,7 +20,7 @@ from veilfit.models.private.site import ROUNDS, Approach, Assess, AtPoint, Priva
 from veilfit.models.private.survey import Survey, row_radius
 
 # None of these bears on privacy. A person's information is capped at no less than a multiple of
-# the mean, and higher while its noise stays within a share of the total.
+# the mean, and higher as long as its noise stays well within a share of the total.
 _APPROACH_CAP, _FINAL_CAP, _NOISE_SHARE = 1.3, 1.7, 0.04
 # The longest step in the frame, and the longest for a column that holds -1 and 1.
 _STRIDE, _LEVEL_STRIDE = 1.5, 0.75
@@ -90,7 +90,6 @@ class Search:
     def _point(self, kind: type[AtPoint], least_cap: float) -> Point:
         """Sets the frame, and limits that loosen as the noise matters less."""
         model, people, size = self.model, self.survey.people, self.model.size
-        strength = 2 * model.spend.rho / size
         informative = people if model.kind == "linear" else min(people, 4 * self.mass)
         reach = size + bool(model.pieces)
         radius = row_radius(reach, model.spend.rho * informative / size)
@@ -98,27 +97,37 @@ class Search:
         variance = self.gram.diagonal() - self.gram[0] ** 2 * bool(model.leading)
         ridge = self.two_valued * (4 / (1.5 * radius**2) - variance).clip(0)
         self.frame = matrices.whitener(self.gram + np.diag(ridge) + self.penalty / self.mass)
-        clip = self.score_size * max(3, 2.5 * (strength * people) ** 0.25)
-        if model.kind != "linear":
-            clip += radius
-        if model.family.bounded:
-            clip = min(clip, radius * self.survey.rows_each) if model.cluster else radius
         each = self.mass / people
         if model.pieces:
             # Stopping follow-up lowers the mass, which must not lower the cap in turn.
             each = min(1.8 * self.start.variance, 0.8) * self.survey.rows_each
         shape, trend = self.baseline.shape, self.baseline.trend
-        at = Point(self.theta, self.frame.ravel(), radius, 1.0, float(clip), shape, trend)
+        at = Point(self.theta, self.frame.ravel(), radius, 1.0, *self._clips(radius), shape, trend)
         noise = model.releases(kind(at), self.roster)["information"].sd
-        cap = max(least_cap * reach * each, _NOISE_SHARE * self.mass / noise)
+        least, affordable = least_cap * reach * each, _NOISE_SHARE * self.mass / noise
+        cap = max(least, min(affordable, 2 * math.sqrt(least * affordable)))
         return replace(at, cap=float(cap))
+
+    def _clips(self, radius: float) -> tuple[float, float]:
+        """For scores and for their squares. Each grows more slowly than its noise shrinks."""
+        model = self.model
+        growth = (2 * model.spend.rho * self.survey.people / model.size) ** 0.125
+        clip = self.score_size * max(3, 2.5 * growth * min(growth, 2))
+        usual = self.score_size
+        if model.kind != "linear":
+            # However rare events are, one event must pass.
+            clip, usual = clip + radius, usual + math.sqrt(model.size) / 2
+        if model.family.bounded:
+            clip = min(clip, radius * self.survey.rows_each) if model.cluster else radius
+        return float(clip), float(min(clip, usual * max(3, 2.5 * growth)))
 
     def _ask(self, query: AtPoint) -> Lead[Opened]:
         model, at = self.model, query.at
         releases = model.releases(query, self.roster)
         opened = yield from ask_parts(query, releases, model.lengths)
-        units = {"score": at.clip, "sizes": at.clip, "squares": at.clip**2, "information": at.cap}
-        units["variance"] = at.clip**2 if model.robust else at.cap
+        units = {"score": at.clip, "sizes": at.clip, "information": at.cap}
+        units["squares"] = at.square_clip**2
+        units["variance"] = units["squares"] if model.robust else at.cap
         return Opened(
             {name: values * units.get(name, 1) for name, values in opened.items()},
             {name: release.sd * units.get(name, 1) for name, release in releases.items()},

@@ -28,6 +28,8 @@ class Point(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     radius: float
     cap: float
     clip: float
+    # The same for a score that is squared, where a loose limit costs far more noise.
+    square_clip: float
     # For hazards, by piece of the grid: the baseline's log shape, and the time trend.
     shape: Array
     trend: Array
@@ -117,7 +119,7 @@ class FollowUp:
         time = (reached - np.maximum(self.start[rows, None], self.edges[:-1])).clip(0)
         events = self.event[rows, None] * (self.piece[rows, None] == np.arange(len(self.rate)))
         expected = time * self.rate * self.risk[rows, None]
-        return np.hstack([events, expected]) * self.weight[rows, None]
+        return np.asarray(np.hstack([events, expected]) * self.weight[rows, None])
 
 
 def _within_cap(cohort: Cohort, sizes: Floats, cap: float) -> Floats:

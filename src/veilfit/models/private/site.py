@@ -96,7 +96,7 @@ class PrivateSite(SurveyedModel):
         require_reals(at.frame, self.size**2)
         require_reals(at.shape, self.pieces)
         require_reals(at.trend, self.pieces)
-        require(all(0 < limit < np.inf for limit in (at.radius, at.cap, at.clip)))
+        require(all(0 < limit < np.inf for limit in (at.radius, at.cap, at.clip, at.square_clip)))
         return sum(self.lengths[name] for name in self.parts(type(query)))
 
     def answer(self, rows: Cohort, query: Query, desk: Desk) -> Slots:
@@ -124,25 +124,25 @@ class PrivateSite(SurveyedModel):
         def blocks(part: str, of_rows: Callable[[Ints], Floats]) -> Iterable[Floats]:
             return cohort.people.blocks(of_rows, self.lengths[part])
 
-        def scores() -> Iterable[Floats]:
-            return blocks("score", lambda rows: terms.score[rows] / at.clip)
+        def scores(limit: float, part: str = "score") -> Iterable[Floats]:
+            return blocks(part, lambda rows: terms.score[rows] / limit)
 
-        def squares() -> Iterable[Floats]:
-            return (np.einsum("ij,ij->i", score, score)[:, None] for score in scores())
+        def squares(limit: float) -> Iterable[Floats]:
+            return (np.einsum("ij,ij->i", score, score)[:, None] for score in scores(limit))
 
         def variance() -> Iterable[Floats]:
             if self.robust:
-                return map(outer, blocks("variance", lambda rows: terms.score[rows] / at.clip))
+                return map(outer, scores(at.square_clip, "variance"))
             weight = terms.weight**2 / at.cap
             return blocks("variance", lambda rows: terms.information(rows, weight)[:, :-1])
 
         weight = terms.weight / at.cap
         return {
-            "score": scores,
+            "score": lambda: scores(at.clip),
             "information": lambda: blocks("information", lambda r: terms.information(r, weight)),
             "variance": variance,
-            "sizes": lambda: map(np.sqrt, squares()),
-            "squares": squares,
-            "clipped": lambda: ((square > 1).astype(np.float64) for square in squares()),
+            "sizes": lambda: map(np.sqrt, squares(at.clip)),
+            "squares": lambda: squares(at.square_clip),
+            "clipped": lambda: ((square > 1).astype(np.float64) for square in squares(at.clip)),
             "pieces": lambda: blocks("pieces", follow_up.by_piece),
         }

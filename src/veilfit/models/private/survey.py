@@ -172,7 +172,8 @@ class SurveyedModel(PrivateFormulaModel[Cohort]):
         """The terms', which a standardised penalty needs more exactly than the survey has them."""
         terms = slice(self.terms)
         half, spread = self.half[terms], survey.spread[terms]
-        reach = np.minimum(spread * max(3, (self.spend.rho * survey.people) ** 0.25), 4 * half)
+        growth = (self.spend.rho * survey.people) ** 0.125
+        reach = np.minimum(spread * max(3, 1.5 * growth), 4 * half)
         query = Variances((survey.centre - self.middle)[terms] / half, reach / half)
         sums = yield from ask(query, self._survey_release(query, roster))
         mean, square = sums.reshape(2, -1) / survey.people
