@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from parties.consortium import MASKS, Consortium
 from support import cohort, veilfit
 
 from veilfit.errors import DataError
@@ -248,3 +249,33 @@ def test_an_unreachable_server(export):
     assert run.returncode == 2
     assert "that the server runs" in run.stderr
     assert PASSWORD not in run.stdout + run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_study_on_a_database(export, database, monkeypatch, changes):
+    cohort()["s0"].to_sql("cohort", database.engine, index=False, if_exists="replace")
+    mapping = export.write('table = "cohort"\nchunk_rows = 16', "map.toml")
+    plan = MASKS + '[[analysis]]\nname = "fit"\nmodel = "logistic"\nformula = "event ~ x + z"'
+    with Consortium(export.folder) as group:
+        group.create(plan)
+        source = group.study, database.url, "--map", mapping
+        group.do("s0", "check", *source).says("40 of 40 rows", "No problem")
+        said = group.do("s0", "site", "approve", *source, "--yes")
+        group.approve("s1"), group.approve("s2")
+        if PASSWORD in database.url:
+            group.visit("s0", status=2).says(VARIABLE)
+            monkeypatch.setenv(VARIABLE, PASSWORD)
+        group.trips(4)
+        if changes:
+            database.run("update cohort set x = -x where z > 1")
+            group.visit("s0", status=2).says("changed")
+        else:
+            # PostgreSQL moves the rows that an update touches.
+            database.run("update cohort set w = 0 where z > 1")
+            found = group.finish()["analyses"]["fit"]["coefficients"]["x"]
+            assert found == pytest.approx(group.rehearsed()["fit"]["coefficients"]["x"], 1e-9)
+    database.run("drop table cohort")
+    stored = b"".join(path.read_bytes() for path in export.folder.rglob("*") if path.is_file())
+    assert storable(database.url).encode() in stored
+    assert PASSWORD.encode() not in stored + (said.out + said.err).encode()

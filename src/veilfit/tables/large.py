@@ -80,7 +80,13 @@ class Streamed(Table):
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        return joined([chunk.frame for chunk in self.chunks()], self._ordered)
+        try:
+            return joined([chunk.frame for chunk in self.chunks()], self._ordered)
+        except MemoryError:
+            raise self.error(
+                "the table does not fit in memory. Only linear, logistic and Poisson regression "
+                "read it in chunks, and only without ADMM, clusters, cross-validation or epsilon."
+            ) from None
 
     @property
     def row_count(self) -> int:
@@ -140,8 +146,7 @@ class Streamed(Table):
     def changed(self) -> SourceLost:
         return SourceLost(
             f"Site {self.site!r}: the table changed during the study, and totals over different "
-            "rows would give a wrong result. Restore it, or start a new study on a copy that "
-            "stays as it is."
+            "rows would give a wrong result. Start a new study, on a copy that stays as it is."
         )
 
 
