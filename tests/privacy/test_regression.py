@@ -121,7 +121,7 @@ def test_without_noise_to_speak_of_the_fit_is_the_exact_one(name):
 def test_a_mean_of_clustered_rows_has_the_error_of_its_clusters():
     frame = cohort(1500)
     _, found = fitted("clusters", frame, epsilon=1e6, formula="level ~ 1")
-    by_person = frame.groupby("id").level.mean()
+    by_person = frame.groupby("id")["level"].mean()
     assert found.se["Intercept"] == pytest.approx(by_person.sem(), rel=0.05)
 
 
@@ -173,6 +173,15 @@ def test_only_the_terms_that_noise_hides_lose_their_intervals():
     entry, found = fitted("logistic", frame, epsilon=100)
     assert np.isnan(found.se["arm[c]"]) and found.se[["age", "log(dose)", "arm[b]"]].notna().all()
     assert "arm[c]" in entry["warnings"][0]
+
+
+def test_strong_effects_on_few_rows_get_no_intervals():
+    """The score is far from linear within the noise, and Wald intervals would miss."""
+    frame = cohort(400)
+    chance = 1 / (1 + np.exp(-0.4 * (frame.age - 60)))
+    frame["sick"] = np.random.default_rng(0).binomial(1, chance)
+    entry, found = fitted("logistic", frame, formula="sick ~ age + log(dose)", epsilon=0.7)
+    assert found.se.isna().all() and "too few rows" in entry["warnings"][0]
 
 
 def test_separation_gets_no_intervals():

@@ -146,11 +146,16 @@ class NoisyAdmm(SurveyedModel):
             "solver": "admm",
             "rho": self.rho(roster),
             "iterations": self.schedule.iterations,
-            "warnings": self._warnings(entry.get("n")),
+            "warnings": self._warnings(entry.get("n"), self._release(query, roster).sd / roster),
         }
 
-    def _warnings(self, rows: int | None) -> list[str]:
+    def _warnings(self, rows: int | None, noise: float) -> list[str]:
         said = []
+        if noise * self.norm > 2:
+            said.append(
+                "The estimates may be far off: there are too few rows for this epsilon and these "
+                "ADMM settings. The default solver needs fewer."
+            )
         if not self.analysis.l2:
             said.append("Noisy ADMM gives no intervals. The default solver does, with less noise.")
         chosen = self.analysis.rho is None or self.analysis.max_iterations is None

@@ -73,7 +73,7 @@ class Logistic(Family):
         return [(0, 1)]
 
     def response_columns(self, design: Design, table: Table) -> list[Floats]:
-        what = "0 or 1. Say which value is the event, as in (outcome == 2) ~ ..."
+        what = "0 or 1. Say which value is the event, as in I(outcome == 2)"
         self.require(design, table, lambda y: (y == 0) | (y == 1), what)
         return super().response_columns(design, table)
 

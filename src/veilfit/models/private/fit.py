@@ -26,8 +26,9 @@ _APPROACH_CAP, _FINAL_CAP, _NOISE_SHARE = 1.3, 1.7, 0.04
 _STRIDE, _LEVEL_STRIDE = 1.5, 0.75
 # Information under this many standard deviations of its noise counts as hidden.
 _HIDDEN = 3
-# A longer last step, in standard deviations of the terms, shows a search still under way.
-_AT_REST = 0.6
+# In standard deviations of the terms: a longer last step shows a search still under way, and more
+# noise than this leaves the range in which the score is about linear.
+_AT_REST, _ABOUT_LINEAR = 0.4, 0.3
 
 
 @dataclass(frozen=True)
@@ -198,7 +199,9 @@ class Search:
         information = self._information(last)
         values, vectors = np.linalg.eigh(information + self.frame.T @ self.penalty @ self.frame)
         edge = noise * math.sqrt(2 * model.size)
-        weak = (values < _HIDDEN * noise) | (edge > self.mass)
+        jitter = scatter * math.sqrt(model.size / len(scores)) / np.median(values.clip(noise))
+        swamped = edge > self.mass or (model.kind != "linear" and jitter > _ABOUT_LINEAR)
+        weak = (values < _HIDDEN * noise) | swamped
         blur = self.frame @ vectors / np.maximum(values, _HIDDEN * noise)
         information = matrices.floored(information, _HIDDEN * noise)
         # Rounds that were still far from the fit count for less.

@@ -90,6 +90,8 @@ class SurveyedModel(PrivateFormulaModel[Cohort]):
                 f"With epsilon a regression has 1 to {MAX_TERMS} terms, not {len(self.names):,}. "
                 "Each term adds noise to all the others."
             )
+        if analysis.l2 and not self.terms:
+            raise PlanError("With epsilon, l2 needs a term beside the intercept. Remove l2.")
         self.family = family_of(analysis, self.layout)
         ranges = [*zip(*term_ranges(self.layout), strict=True), *self.family.ranges]
         if self.cluster is not None:
