@@ -78,6 +78,7 @@ def test_two_open_approval_pages_cannot_both_take_the_budget(group):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_a_crash_refunds_nothing_and_a_resent_answer_is_free(group):
     funded(group, 1).begin(HEAD + private()).trips(2)
     doomed = group.start("s0", prepare=Doom(group.folder / "tap", "send", 1))

@@ -16,8 +16,9 @@ slow = pytest.mark.slow
 PLANS = {"masks": MASKS + COX, "threshold": COX}
 
 
-@pytest.mark.parametrize("scheme", [pytest.param("masks", marks=slow), "threshold"])
-@pytest.mark.parametrize("carrier", [pytest.param("folder", marks=slow), "relay"])
+@slow
+@pytest.mark.parametrize("scheme", PLANS)
+@pytest.mark.parametrize("carrier", ["folder", "relay"])
 def test_a_study_gives_the_bits_of_its_rehearsal(group, carrier, scheme):
     if carrier == "relay":
         group.start_relay()

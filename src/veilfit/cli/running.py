@@ -1,6 +1,5 @@
 """What the lead's and the steward's commands share."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from veilfit.store.home import Home
 
 WAITING = 3
-_PROGRESS_SECONDS = 1.0
 
 StudyName = Annotated[
     str, typer.Argument(metavar="STUDY", help="The study's file, or the start of its fingerprint.")
@@ -36,21 +34,15 @@ Ca = Annotated[
 
 
 class Teller:
-    """Says things on standard error, but not over and over."""
+    """Says each thing once, on standard error."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
-        self._quiet_until = 0.0
 
     def __call__(self, label: str, text: str) -> None:
-        if text in self._said:
-            return
-        if label == "Progress":
-            if time.monotonic() < self._quiet_until:
-                return
-            self._quiet_until = time.monotonic() + _PROGRESS_SECONDS
-        self._said.add(text)
-        say(label, text)
+        if text not in self._said:
+            self._said.add(text)
+            say(label, text)
 
 
 def settled(address: str) -> str:

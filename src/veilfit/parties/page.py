@@ -89,9 +89,10 @@ def _data(study: Study, terms: Terms, checked: Checked) -> Iterator[str]:
 
 
 def _analyses(study: Study, checked: Checked) -> Iterator[str]:
+    sampled = any(getattr(analysis, "participation", 1) < 1 for analysis in study.plan.analysis)
     yield (
-        "The lead sees only totals over all sites. Every site sees the queries, which can hold "
-        "pooled figures, and the result."
+        f"The lead sees only totals over {'all sites or a sample' if sampled else 'all sites'}. "
+        "Every site sees the queries, which can hold pooled figures, and the result."
     )
     # Analyses that open the same things are listed together, since a plan may hold hundreds.
     alike: dict[tuple[str, ...], list[str]] = {}
@@ -114,7 +115,8 @@ def _settings(analysis: Analysis) -> str:
 def _opens(model: Model[Any]) -> Iterator[str]:
     allowed = [(what, 1) for what in OPENS if model.gated]
     allowed += [(query.opens, most) for query, most in model.allowance.items() if most]
-    yield f"at most {sum(most for _, most in allowed):,} rounds, and opens:"
+    rounds = sum(most for _, most in allowed)
+    yield f"at most {rounds:,} {'round' if rounds == 1 else 'rounds'}, and opens:"
     for what, most in allowed:
         yield f"- {what}, {'once' if most == 1 else f'up to {most:,} times'}"
     for caution in model.cautions:
@@ -166,7 +168,8 @@ def _budget(study: Study, account: Account, aliases: Sequence[str]) -> Iterator[
             f"Data set {account.dataset!r} has a lifetime budget of {account.epsilon:g} (delta "
             f"{account.delta:g}) and has spent {account.as_epsilon(account.spent):.4g}. This and "
             f"other approved studies take it to {account.as_epsilon(taken):.4g}. What is left then "
-            f"is room for a study of epsilon {account.as_epsilon(account.left(after=rho)):.4g}."
+            f"is room for a study of epsilon {account.as_epsilon(account.left(after=rho)):.4g}. "
+            "Several studies together cost less than the sum of their epsilons."
         )
         if len(spends) < len(study.models):
             yield f"Warning: {MIXED}"
