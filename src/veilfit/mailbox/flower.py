@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import re
+import sys
 import time
 from collections.abc import Iterator
 from importlib import resources
@@ -147,7 +148,8 @@ class FlowerMailbox:
                 )
 
         try:
-            with flwr_cli_exc_handler(outage):
+            # Flower talks on standard output, which is for results.
+            with contextlib.redirect_stdout(sys.stderr), flwr_cli_exc_handler(outage):
                 yield
         except click.ClickException as error:
             raise MailboxError(f"{self._link} cannot be used. {error.message}") from None
