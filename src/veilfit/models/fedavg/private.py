@@ -153,9 +153,10 @@ class PrivateFedAvg(PrivateSite):
         if beyond[:-1].any():
             # On a scale far too small, one column would drown all the others.
             scale[:-1][beyond[:-1]] = _MUTED
+            muted = listing([names[i] for i in np.flatnonzero(beyond[:-1])])
             warnings.append(
-                f"No scale was found for {listing([names[i] for i in np.flatnonzero(beyond[:-1])])}, "
-                "which the model therefore ignores. Declare bounds under [columns]."
+                f"No scale was found for {muted}, which the model therefore ignores. Declare "
+                "bounds under [columns]."
             )
         return self.scaling(centre, scale, self.logistic)
 
@@ -186,11 +187,16 @@ class PrivateFedAvg(PrivateSite):
 
     def _doubts(self, figures: Entry, counts: Floats | None, release: Release) -> list[str]:
         if counts is None:
-            return []
-        if counts.reshape(2, -1).sum(axis=1).min() < 3 * release.sd * np.sqrt(len(counts) / 2):
+            if figures.get("loss_noise", np.inf) < figures.get("loss", 0) / 2:
+                return []
+            return [
+                "The held-out loss is lost in the noise, or out of range, so the model may be of "
+                "no use. Raise epsilon, or declare bounds under [columns]."
+            ]
+        if counts.reshape(2, -1).sum(axis=1).min() < 5 * release.sd * np.sqrt(len(counts) / 2):
             return [
                 "One class of the held-out rows is absent, or too small to tell from the noise, so "
-                f"the AUC says nothing. Check how {self.response.name} is coded, or raise epsilon."
+                f"the AUC says little. Check how {self.response.name} is coded, or raise epsilon."
             ]
         if figures["auc_noise"] > 0.05:
             return [f"Noise alone moves the AUC by about {figures['auc_noise']:.2f}."]

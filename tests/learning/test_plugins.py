@@ -1,0 +1,162 @@
+"""Installed models: what a study pins, and when their code runs."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from learning.cases import customers, forget_example, pooled, study_of, with_ones
+from support import ROOT
+
+import veilfit
+from veilfit.models.custom.plugins import pin
+from veilfit.rehearsal import single_analysis_plan
+from veilfit.stage import Stage
+from veilfit.tables.sites import site_tables
+
+FRAMES = customers()
+PROBIT = {"name": "fit", "model": "custom", "plugin": "probit", "formula": "y ~ a + b"}
+
+
+def run(**keys):
+    return study_of(FRAMES).run({"scheme": "masks", "analysis": [PROBIT | keys]})["fit"].to_dict()
+
+
+def pinned():
+    plan = pin(single_analysis_plan("custom", PROBIT | {"scheme": "masks"}))
+    forget_example()
+    return plan
+
+
+def set_up(plan):
+    return Stage(plan, site_tables(FRAMES, None).tables)
+
+
+def append(path, text):
+    path.write_text(path.read_text(encoding="utf-8") + text, encoding="utf-8")
+
+
+def test_the_example_gives_the_pooled_probit_fit(example):
+    entry, rows = run(), pooled(FRAMES)
+    wanted = sm.Probit(rows.y, with_ones(rows)).fit(disp=0)
+    assert list(entry["value"]) == ["Intercept", "a", "b"]
+    found = np.array([[term["estimate"], term["se"]] for term in entry["value"].values()])
+    np.testing.assert_allclose(found.T, [wanted.params, wanted.bse], rtol=1e-6)
+    assert entry["plugin"] == {
+        "name": "probit",
+        "version": "1.0.0",
+        "sha256": pinned().analysis[0].sha256,
+    }
+
+
+def test_the_guide_shows_the_example_as_it_is(example):
+    guide = (ROOT / "docs" / "write-a-model.md").read_text(encoding="utf-8")
+    for name in ("probit.py", "small_network.py"):
+        assert (example / name).read_text(encoding="utf-8").partition("\n\n")[2] in guide
+
+
+def test_a_steward_sees_version_and_hash_before_any_code_runs(example):
+    plan = pinned()
+    stage = set_up(plan)
+    (caution,) = stage.study.models[0].cautions
+    assert "version 1.0.0" in caution and plan.analysis[0].sha256 in caution
+    assert "veilfit_example" not in sys.modules
+    # The hash is checked again just before the import.
+    append(example / "probit.py", "# changed\n")
+    with pytest.raises(veilfit.VeilfitError, match="source hash"):
+        stage.run()
+    assert "veilfit_example" not in sys.modules
+
+
+@pytest.mark.parametrize("name", ["probit.py", "__init__.py", "new.py", "deep/table.csv"])
+def test_a_change_to_any_file_is_refused_unimported(example, name):
+    plan = pinned()
+    (example / name).parent.mkdir(exist_ok=True)
+    (example / name).write_text("raise SystemExit('imported')\n", encoding="utf-8")
+    with pytest.raises(
+        veilfit.VeilfitError, match=f"source hash .* pins {plan.analysis[0].sha256}"
+    ):
+        set_up(plan)
+
+
+def test_the_hash_covers_other_modules_of_the_distribution_and_the_entry_point(example):
+    (info,) = example.parent.glob("*.dist-info")
+    append(info / "RECORD", "helper.py,,\n")
+    hashes = set()
+    for text in ("A = 1\n", "A = 2\n"):
+        (example.parent / "helper.py").write_text(text, encoding="utf-8")
+        importlib.invalidate_caches()
+        hashes.add(pinned().analysis[0].sha256)
+    assert len(hashes) == 2
+    plan = pinned()
+    (info / "entry_points.txt").write_text("[veilfit.models]\nprobit = veilfit_example\n")
+    with pytest.raises(veilfit.VeilfitError, match="source hash"):
+        set_up(plan)
+
+
+def test_line_ends_and_caches_leave_the_hash_alone(example):
+    plan, source = pinned(), example / "probit.py"
+    source.write_bytes(source.read_bytes().replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
+    (example / "__pycache__").mkdir(exist_ok=True)
+    (example / "__pycache__" / "old.pyc").write_bytes(b"0")
+    assert pinned() == plan
+
+
+def test_a_study_must_pin_its_plugin(example):
+    with pytest.raises(veilfit.VeilfitError, match="no pinned version"):
+        set_up(single_analysis_plan("custom", PROBIT))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"plugin": "probbit"}, "'probbit' is not installed.*Did you mean 'probit'"),
+        ({"plugin": "os:system"}, "not installed"),
+        ({"version": "2.0"}, "version 1.0.0, but the plan pins 2.0"),
+        ({"epsilon": 1}, "cannot vouch"),
+    ],
+)
+def test_a_bad_plan_is_named(example, keys, words):
+    with pytest.raises(veilfit.VeilfitError, match=words):
+        run(**keys)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [("import nothing_such", "nothing_such"), ("del lead", "no function lead")]
+)
+def test_a_plugin_that_cannot_start_is_refused_before_any_approval(example, code, words):
+    append(example / "probit.py", code)
+    with pytest.raises(veilfit.VeilfitError, match=words):
+        pinned()
+
+
+@pytest.mark.parametrize(
+    ("code", "refusal", "note"),
+    [
+        ("def site(*_): raise KeyError('secret')", "steward has been told", "KeyError: 'secret'"),
+        ("def site(*_): return [1, 2]", "did not return 12 finite", "has 2 numbers, not 12"),
+        ("def lead(*_): raise OSError('oh')", "OSError: oh", ""),
+        ("def lead(*_): return print", "not plain data", ""),
+        ("def lead(total, _): [total([0] * 3, 12) for _ in range(9)]", "more than rounds = 3", ""),
+    ],
+)
+def test_a_failing_plugin_is_refused_and_a_sites_cause_stays_there(
+    example, code, refusal, note, recwarn
+):
+    append(example / "probit.py", code)
+    entry = run(rounds=3)
+    assert refusal in entry["refused"] and "secret" not in str(entry)
+    assert note in " ".join(str(warning.message) for warning in recwarn)
+
+
+def test_a_plugin_gets_its_options_and_keeps_its_memory(example):
+    code = """
+def site(x, y, query, memory, step):
+    memory["seen"] = memory.get("seen", 0) + step * len(x)
+    return memory["seen"]
+def lead(total, terms, step):
+    return [total([], 1) for _ in range(2)]
+"""
+    append(example / "probit.py", code)
+    assert run(options={"step": 2})["value"] == [[800], [1600]]

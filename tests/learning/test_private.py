@@ -1,0 +1,143 @@
+"""Federated averaging with epsilon."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from audit import Leak, audit
+from learning.cases import SPAMBASE, customers, estimates, pooled, study_of, with_ones
+from sklearn import metrics
+from support import staged
+
+import veilfit
+from veilfit.models.base import Desk
+from veilfit.models.fedavg import base, scores
+from veilfit.models.fedavg.private_site import Gradient
+from veilfit.models.fedavg.rows import Scaling
+from veilfit.models.private.clear import run_in_clear
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+COLUMNS = {"a": {"bounds": [-4, 4]}, "amount": {"bounds": [0, 2000]}, "test": {"values": [0, 1]}}
+VARIANTS = {
+    "logistic": {"formula": "y ~ a + b", "holdout": "test"},
+    "linear, by fraction": {"formula": "amount ~ a + b", "holdout": 0.4},
+    "clusters": {"formula": "y ~ a + b", "cluster": "id", "holdout": 0.4},
+    "some sites": {"formula": "y ~ a * b", "participation": 0.6, "holdout": 0},
+}
+
+
+def few_people():
+    frames = customers((24, 30, 30))
+    return {site: rows.assign(id=rows.index // 2) for site, rows in frames.items()}
+
+
+@pytest.mark.parametrize("people", [8, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_audit_finds_no_leak(variant, people, monkeypatch):
+    # Training alone only informs the steward, and would take most of the audit's time.
+    monkeypatch.setattr(base.FedAvg, "compare_with_own", lambda *_: None)
+    keys = {"epsilon": 1, "rounds": 3, "columns": COLUMNS, **VARIANTS[variant]}
+    assert 0.05 < audit(few_people(), "fedavg", people, runs=4, **keys) <= 1
+
+
+def test_the_audit_would_see_a_holdout_by_position(monkeypatch):
+    def last_rows(analysis, dictionary, table, design):
+        return np.arange(len(design)) >= len(design) - 5
+
+    monkeypatch.setattr(base, "held_out_rows", last_rows)
+    with pytest.raises(Leak):
+        audit(few_people(), "fedavg", 20, formula="y ~ a", epsilon=1, rounds=3, columns=COLUMNS)
+
+
+def test_a_round_is_a_step_along_the_mean_of_clipped_gradients():
+    frames = customers()
+    rows = pooled(frames)
+    gradients = (0.5 - rows.y.to_numpy())[:, None] * with_ones(rows, "a")
+    clipped = gradients * np.minimum(1, 0.6 / np.linalg.norm(gradients, axis=1))[:, None]
+    keys = {"rounds": 1, "learning_rate": 2, "clip": 0.6, "standardize": False, "holdout": 0}
+    fit = study_of(frames).fedavg("y ~ a", epsilon=1e6, **keys)
+    np.testing.assert_allclose(estimates(fit), -2 * clipped.mean(axis=0), atol=1e-4)
+    assert np.abs(gradients.mean(axis=0) - clipped.mean(axis=0)).max() > 0.01
+
+
+def test_nothing_exact_is_opened_and_the_history_shows_the_spend():
+    fit = study_of(customers()).fedavg("y ~ a + b", epsilon=2, rounds=5)
+    assert all("noisy" in kind["what"] for kind in fit.opened)
+    spent = [row["epsilon"] for row in fit.history]
+    assert 0 < spent[0] < spent[1] < spent[2] < spent[3] < spent[4] == fit.privacy["epsilon"] == 2
+
+
+def test_sampling_earns_no_credit_and_an_idle_site_sends_its_noise():
+    def staged_at(participation):
+        keys = {"epsilon": 1, "holdout": 0, "participation": participation}
+        return staged(customers(), "fedavg", "y ~ a", **keys)
+
+    stage, query = (
+        staged_at(0.3),
+        Gradient(Scaling(np.zeros(2), np.ones(2), True), np.zeros(2), np.zeros(0), 1, 1.0),
+    )
+    (model,) = stage.study.models
+    release = model.release_for(query, 3)
+    assert release == staged_at(1).study.models[0].release_for(query, 3)
+    desk = next(d for d in (Desk({}, n, 3, b"") for n in (1, 2)) if not model.is_selected(d, 1))
+    sent = release.open(
+        np.vstack([model.answer(stage.sites[0].rows[0], query, desk) for _ in range(300)])
+    )
+    assert abs(sent.mean()) < 0.22 * release.share
+    assert sent.std() == pytest.approx(release.share, rel=0.16)
+
+
+def test_scales_are_found_without_bounds_in_any_unit():
+    frames = {
+        site: rows.assign(a=rows.a * 1e-4, b=rows.b * 1e5)
+        for site, rows in customers([3000] * 3).items()
+    }
+    keys = {"epsilon": 100, "holdout": "test", "family": "linear"}
+    stage = staged(frames, "fedavg", "amount ~ a + b", **keys)
+    entry, _ = run_in_clear(stage.study.models[0], [site.rows[0] for site in stage.sites])
+    found = [term["estimate"] for term in entry["coefficients"].values()]
+    np.testing.assert_allclose(found, [1450, 100e4, -10e-5], rtol=0.05)
+    assert entry["loss"] == pytest.approx(50**2, rel=0.2)
+
+
+def test_the_stated_noise_of_an_auc_is_its_spread():
+    rng = np.random.default_rng(0)
+    counts = np.array([900.0, 500, 300, 100, 100, 200, 400, 600])
+    areas = [scores.auc(counts + rng.normal(0, 20, 8)) for _ in range(2000)]
+    assert scores.auc_noise(counts, 20) == pytest.approx(np.std(areas), rel=0.05)
+    assert np.mean(areas) == pytest.approx(scores.auc(counts), abs=0.001)
+
+
+@pytest.mark.slow
+def test_the_median_auc_on_spambase_at_epsilon_one():
+    mail = pd.read_csv(SPAMBASE)
+    frames = {site: rows.drop(columns="org") for site, rows in mail.groupby("org")}
+    stage = staged(frames, "fedavg", "spam ~ .", holdout="test", epsilon=1)
+    held, areas = mail[mail.test == 1], []
+    for _ in range(15):
+        entry, _ = run_in_clear(stage.study.models[0], [site.rows[0] for site in stage.sites])
+        terms = {name: term["estimate"] for name, term in entry["coefficients"].items()}
+        found = with_ones(held, list(terms)[1:]) @ list(terms.values())
+        areas.append(metrics.roc_auc_score(held.spam, found))
+    assert np.median(areas) >= 0.95
+
+
+def test_one_class_draws_a_warning_and_no_refusal():
+    frames = {site: rows.assign(y=0) for site, rows in customers().items()}
+    fit = study_of(frames).fedavg("y ~ a", epsilon=1, rounds=2, family="logistic")
+    assert "One class" in " ".join(fit.warnings)
+
+
+@pytest.mark.parametrize(
+    ("formula", "keys", "words"),
+    [
+        ("y ~ a", {"local_epochs": 2}, "local_epochs = 2.*one full-batch gradient"),
+        ("y ~ a", {"batch_size": 8}, "batch_size"),
+        ("y ~ a", {"proximal": 0.1}, "proximal"),
+        ("amount ~ a", {}, 'family = "linear"'),
+        ("amount ~ a", {"family": "linear", "learning_rate": 1e40}, "diverged"),
+    ],
+)
+def test_bad_plans_are_named(formula, keys, words):
+    with pytest.raises(veilfit.VeilfitError, match=words):
+        study_of(customers()).fedavg(formula, epsilon=1, **keys)
