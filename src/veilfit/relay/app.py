@@ -61,6 +61,7 @@ class Relay:
         self._leads = leads
         self._store = Store(folder, limits)
         self._disk = ThreadPoolExecutor(max_workers=1)
+        self._turn = asyncio.Lock()
         self._throttle = Throttle(limits)
         # A cursor from before a restart is void, since the store may have been replaced.
         self._boot = secrets.token_hex(8)
@@ -140,8 +141,12 @@ class Relay:
                 raise Refused(Fault.NO_STUDY)
         return signer
 
-    async def _stored(self, action: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._disk, action, *arguments)
+    async def _stored(self, action: Callable[..., T], *arguments: Any, slow: bool = False) -> T:
+        # Handing a small query to a thread would cost more than the query.
+        async with self._turn:
+            if not slow:
+                return action(*arguments)
+            return await asyncio.get_running_loop().run_in_executor(self._disk, action, *arguments)
 
     async def _open(self, request: Request, study: str, signer: Signer) -> Response:
         body = io.BytesIO()
@@ -155,7 +160,7 @@ class Relay:
         return _response()
 
     async def _delete(self, request: Request, study: str, signer: Signer) -> Response:
-        await self._stored(self._store.delete_study, study)
+        await self._stored(self._store.delete_study, study, slow=True)
         return _response()
 
     async def _offer(self, request: Request, study: str, signer: Signer) -> Response:
@@ -170,7 +175,9 @@ class Relay:
             with tempfile.SpooledTemporaryFile(wire.PART_BYTES, dir=str(self._folder)) as body:
                 if await _read_body(request, signer, body, label.size) != label.size:
                     raise Refused(Fault.BAD_REQUEST)
-                await self._stored(self._store.put, *message, body)
+                await self._stored(
+                    self._store.put, *message, body, slow=label.size > wire.PART_BYTES
+                )
             for event, party in self._waiting[study].items():
                 if party == label.to or (party and label.to == wire.EVERYONE):
                     event.set()
