@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from carriers.rig import free_port, running, until
@@ -75,13 +76,33 @@ def test_an_unknown_or_unreachable_superlink(cast, port):
 
 
 @pytest.mark.flower
+def test_a_sites_error_stays_at_the_site(port, monkeypatch, capsys):
+    from flwr.app import ConfigRecord, Message, RecordDict
+    from flwr.supercore.task_identity import TaskIdentity
+
+    from veilfit import flower_app
+
+    def fail(*arguments):
+        raise ValueError("row 7 holds 'Smith'")
+
+    monkeypatch.setattr(flower_app, "_from_home", fail)
+    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+    content = RecordDict({"veilfit": ConfigRecord({"study": "00", "envelopes": ""})})
+    context = SimpleNamespace(node_config={"veilfit-home": "home"})
+    reply = flower_app.answer(Message(content, 2, "query"), context)
+    assert not reply.has_error() and not reply.content["veilfit"]
+    assert "Smith" in capsys.readouterr().err
+
+
+@pytest.mark.flower
 def test_a_study_gives_the_rehearsals_bits_and_waits_for_approval(tmp_path, port):
     with contextlib.ExitStack() as stack:
         parties = stack.enter_context(Consortium(tmp_path / "parties"))
         parties.mailbox, exchange = "flower:ours", tmp_path / "exchange"
         exchange.mkdir()
         link = "flower-superlink", port, "--disable-runtime-dependency-installation"
-        link_log, logs = stack.enter_context(flower(tmp_path / "link", *link)), {}
+        stack.enter_context(flower(tmp_path / "link", *link))
+        logs = {}
         for site in SITES:
             # Two answer inside Flower's processes; the third keeps Flower away from its home.
             home, folder = f'veilfit-home="{parties.home(site)}"', f'veilfit-folder="{exchange}"'
@@ -97,7 +118,6 @@ def test_a_study_gives_the_rehearsals_bits_and_waits_for_approval(tmp_path, port
 
         parties.visit("lead", status=WAITING).says("s0")
         assert "veilfit: Error" in logs["s0"].read_text()
-        assert "veilfit: Error" not in link_log.read_text()
 
         parties.approve("s0")
         result = parties.do("lead", *parties.run_command("lead")).json
