@@ -38,13 +38,14 @@ cat(took[["elapsed"]], fit$df)
 
 
 def registry(rows: int) -> dict[str, pd.DataFrame]:
+    """Follow-up is in whole days. Without ties, lifelines takes minutes."""
     rng, frames = np.random.default_rng(0), {}
     for site in range(SITES):
         x = rng.standard_normal((TERMS, rows // SITES))
         death = rng.exponential(np.exp(-np.linspace(-0.3, 0.3, TERMS) @ x))
         censoring = rng.exponential(2, len(death))
         frames[f"site{site}"] = pd.DataFrame(x.T, columns=NAMES, copy=False).assign(
-            time=np.minimum(death, censoring), event=(death < censoring).astype(int)
+            time=np.ceil(365 * np.minimum(death, censoring)), event=(death < censoring).astype(int)
         )
     return frames
 
@@ -56,7 +57,8 @@ def ours(model: str, frames: dict[str, pd.DataFrame]) -> np.ndarray:
 
 def peer(model: str, pooled: pd.DataFrame) -> np.ndarray:
     if model == "cox":
-        return CoxPHFitter().fit(pooled, "time", "event", strata="site").params_.to_numpy()
+        fit = CoxPHFitter().fit(pooled, "time", "event", strata="site", batch_mode=True)
+        return fit.params_.to_numpy()
     glum = GeneralizedLinearRegressor(family="binomial", alpha=0)
     return glum.fit(pooled[NAMES], pooled["event"]).coef_
 

@@ -11,7 +11,7 @@ from veilfit.arrays import Bools, Floats
 # A term is aliased when less than this share of the largest curvature is its own.
 _ALIASED = 1e-11
 # A block of this many numbers stays in the cache with its weighted copy.
-_BLOCK = 1 << 16
+_BLOCK = 1 << 15
 _LEAST_ROWS = 512
 
 
@@ -22,6 +22,8 @@ def row_blocks(rows: int, columns: int) -> Iterator[slice]:
 
 def gram(x: Floats, weights: Floats) -> Floats:
     """x' diag(weights) x"""
+    if x.size <= _BLOCK:
+        return (x * weights[:, None]).T @ x
     total = np.zeros((x.shape[1], x.shape[1]))
     for rows in row_blocks(*x.shape):
         total += (x[rows] * weights[rows, None]).T @ x[rows]

@@ -4,7 +4,7 @@ import numpy as np
 
 from veilfit.arrays import Floats, Ints
 from veilfit.models.regression.cox_loss import SortedRows
-from veilfit.models.regression.risk_sets import Scales
+from veilfit.models.regression.risk_sets import Scales, stable_order
 
 # Rounding must not separate the linear predictors of rows with equal terms.
 _SAME_RISK = 1e-12
@@ -25,18 +25,20 @@ def pair_counts(rows: SortedRows, eta: Floats, stratum_starts: Ints) -> Floats:
     place = np.append(2 * sets.group + rows.event, 2 * sets.leaves)
     weight = np.append(rows.weights, -rows.weights[sets.leavers])
     observed = np.append(rows.observed, np.zeros(len(sets.leavers)))
-    stratum = np.searchsorted(stratum_starts, place // 2, side="right")
-    # Later strata rank lower, so that they meet nothing of earlier ones.
-    rank = _ranks(np.append(eta, eta[sets.leavers])) + (len(stratum_starts) - stratum) * len(place)
+    by_rank = np.argsort(risk := np.append(eta, eta[sets.leavers]))
     if len(stratum_starts) > 1:
-        rank = np.unique(rank, return_inverse=True)[1]
-    places, ranks = 2 * sets.groups, len(place)
-
-    by_rank = np.argsort(rank * places - place)
-    place, rank, weight = place[by_rank], rank[by_rank], weight[by_rank]
-    observed = observed[by_rank]
-    position = np.empty(ranks, np.int64)
-    position[np.argsort(place * ranks - np.arange(ranks))] = np.arange(ranks)
+        # Later strata rank lower, so that they meet nothing of earlier ones.
+        stratum = np.searchsorted(stratum_starts, place // 2, side="right")
+        by_rank = by_rank[stable_order(-stratum[by_rank])]
+    rank = np.append(0, np.cumsum(np.abs(np.diff(risk[by_rank])) > _SAME_RISK))
+    if len(stratum_starts) > 1:
+        rank[1:] += np.cumsum(np.diff(stratum[by_rank]) != 0)
+    places, items = 2 * sets.groups, len(place)
+    # Within a rank the places fall, so that no two of its items count as a rising pair.
+    by_rank = by_rank[np.argsort(rank * places - place[by_rank], kind="stable")]
+    place, weight, observed = place[by_rank], weight[by_rank], observed[by_rank]
+    position = np.empty(items, np.int64)
+    position[::-1][stable_order(place[::-1])] = np.arange(items)
     concordant = _rising_pairs(position, weight, observed)
 
     # Among items of one rank, those after the last of an item's own place have a lower one.
@@ -46,13 +48,6 @@ def pair_counts(rows: SortedRows, eta: Floats, stratum_starts: Ints) -> Floats:
     events = sets.joined(rows.observed)
     at_risk, _ = sets.sums(rows.weights, Scales(stratum_starts, sets.groups))
     return np.array([concordant + tied / 2, events @ (at_risk - events)])
-
-
-def _ranks(eta: Floats) -> Ints:
-    order = np.argsort(eta)
-    ranks = np.zeros(len(eta), np.int64)
-    ranks[order[1:]] = np.cumsum(np.diff(eta[order]) > _SAME_RISK)
-    return ranks
 
 
 def _run_ends(values: Ints) -> Ints:

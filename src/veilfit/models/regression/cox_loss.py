@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from veilfit.arrays import Bools, Floats, Ints
 from veilfit.models.regression.risk_sets import (
@@ -15,6 +16,7 @@ from veilfit.models.regression.risk_sets import (
     Scales,
     Ties,
     add_by,
+    stable_order,
 )
 from veilfit.solvers.linear import gram
 
@@ -26,7 +28,7 @@ _LEAST_LEFT = 1e-9
 
 def tied_ranks(times: Floats) -> Ints:
     """The rank of each time, equal for times that differ only by rounding."""
-    distinct, position = np.unique(times, return_inverse=True)
+    position, distinct = pd.factorize(times, sort=True)
     tolerance = _SAME_TIME * np.abs(distinct).mean() if len(times) else 0
     new_time = np.diff(distinct, prepend=distinct[:1]) > tolerance
     return np.cumsum(new_time, dtype=np.int64)[position]
@@ -60,8 +62,10 @@ class CoxLoss(SortedRows):
         rows = len(time)
         ranks = tied_ranks(time if start is None else np.append(time, start))
         # One key orders by stratum, then by falling time.
-        key = strata * (len(ranks) + 1) - ranks[:rows]
-        order = np.argsort(key)
+        if strata.any():
+            strata = np.unique(strata, return_inverse=True)[1]
+        key = strata * (ranks.max(initial=0) + 2) - ranks[:rows]
+        order = stable_order(key)
         key = key[order]
         events = np.flatnonzero(event[order])
         firsts = events[np.diff(key[events], prepend=key[:1] - 1) > 0]

@@ -25,14 +25,14 @@ def _linear(y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
 
 def _logistic(y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:
     # Worked from the rarer outcome, whose chance keeps its precision however small it is.
-    odds = np.exp(-np.abs(eta))
+    odds = np.exp(np.copysign(eta, -1))
     likelier = 1 / (1 + odds)
     rarer = odds * likelier
-    miss = (eta > 0) - y
+    miss = ~np.signbit(eta) - y
     loss = np.log1p(odds) + miss * eta
     if len(shares := np.flatnonzero((y > 0) & (y < 1))):
         loss[shares] -= special.entr(y[shares]) + special.entr(1 - y[shares])
-    return loss, miss - np.copysign(rarer, (eta > 0) - 0.5), rarer * likelier
+    return loss, miss - np.copysign(rarer, eta), rarer * likelier
 
 
 def _poisson(y: Floats, eta: Floats) -> tuple[Floats, Floats, Floats]:

@@ -15,7 +15,15 @@ from veilfit.models.base import Lead
 from veilfit.models.regression.channel import Channel, read_derivatives, read_proposals
 from veilfit.models.regression.cox_loss import Expected, SortedRows
 from veilfit.models.regression.queries import Evaluate, Propose
-from veilfit.models.regression.risk_sets import STAYS, Hazards, Means, RiskSets, Scales, Ties
+from veilfit.models.regression.risk_sets import (
+    STAYS,
+    Hazards,
+    Means,
+    RiskSets,
+    Scales,
+    Ties,
+    stable_order,
+)
 from veilfit.solvers import admm
 from veilfit.solvers.linear import gram
 from veilfit.solvers.problem import Derivatives, Request
@@ -71,7 +79,7 @@ class GridLoss(SortedRows):
         weights: Floats,
     ) -> None:
         at_zero = (strata + 1) * cells.steps - 1
-        order = np.argsort(at_zero - time, kind="stable")
+        order = stable_order(at_zero - time)
         self.sort(order, event, offset, weights)
         leaves = None if start is None else np.where(start < 0, STAYS, at_zero - start)[order]
         self.sets = RiskSets((at_zero - time)[order], leaves, self.event, cells.groups, cells.tied)

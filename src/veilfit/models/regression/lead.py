@@ -8,7 +8,7 @@ import numpy as np
 from veilfit.arrays import Floats, Ints
 from veilfit.errors import AnalysisRefused
 from veilfit.models.base import Entry, Lead
-from veilfit.models.regression import inference, warnings
+from veilfit.models.regression import inference, terms, warnings
 from veilfit.models.regression.channel import FAILED, Channel, together
 from veilfit.models.regression.crossvalidation import cross_validate
 from veilfit.models.regression.fitting import Fitting, Pooled
@@ -79,12 +79,18 @@ class Regression(Fitting):
         reported = (
             (yield from self.screen(everything, varying)) if self.screens else everything.terms
         )
+        rows, references = pooled.counts.rows, {}
+        if not (keys.penalized or self.screens):
+            sums = rows * pooled.mean[self.intercept :]
+            references = terms.moved_references(self.layout, rows, sums)
+            dropped = terms.reference_columns(self.layout, references) + self.intercept
+            reported = np.delete(reported, dropped)
         basis = everything.subset(np.intersect1d(reported, varying))
         channel = yield from self.open_channel(basis)
-        entry: Entry = {"formula": keys.formula, "n": pooled.counts.rows}
+        entry: Entry = {"formula": keys.formula, "n": rows}
         entry |= {"left_out": pooled.counts.left_out, "solver": keys.solver}
         without: dict[int | None, Solution] = {}
-        doubts = []
+        doubts = warnings.of_references(self.layout, references)
         if keys.l1 == "cv":
             found = yield from cross_validate(self, channel, pooled, everything)
             solution, doubts = found.path[found.best], warnings.of_validation(self, found)
@@ -107,7 +113,8 @@ class Regression(Fitting):
         entry |= {"iterations": solution.iterations, "converged": solution.converged}
         entry |= yield from self.conclude(fit)
         entry |= self.tested(fit, reported) if tested else self.shrunken(fit, reported)
-        entry["terms"] = self.describe_terms(reported)
+        columns = reported[self.intercept :] - self.intercept
+        entry["terms"] = terms.describe(self.layout, columns, references)
         if self.screens:
             entry["screened_from"] = len(self.layout.names)
         if self.by_admm:
@@ -115,9 +122,9 @@ class Regression(Fitting):
         said = warnings.of_fit(self, entry, solution, reported, basis.terms)
         return entry | {"warnings": said + doubts + entry.get("warnings", [])}
 
-    def formula_terms(self, terms: Ints) -> Ints:
+    def formula_terms(self, columns: Ints) -> Ints:
         """The term of the formula that each column belongs to; -1 for the intercept."""
-        return np.array([-1] * self.intercept + self.layout.term_of, np.int64)[terms]
+        return np.array([-1] * self.intercept + self.layout.term_of, np.int64)[columns]
 
     def smaller_fits(self, channel: Channel, pooled: Pooled) -> dict[int | None, Lead[Solution]]:
         rounds = self.null_evaluations if self.by_admm else self.max_iterations + 1
@@ -196,23 +203,3 @@ class Regression(Fitting):
         trace = solution.trace
         paths = self.paths(basis, pooled, trace.z, _PATHS)
         return {"primal": trace.primal, "dual": trace.dual, "rho": trace.rho, "paths": paths}
-
-    def describe_terms(self, reported: Ints) -> list[Entry]:
-        layout = self.layout
-        columns: dict[int, list[int]] = {}
-        for column in (reported[self.intercept :] - self.intercept).tolist():
-            columns.setdefault(layout.term_of[column], []).append(column)
-        described = []
-        for term, own in columns.items():
-            first, *others = variables = [layout.variables[v] for v in layout.formula.terms[term]]
-            compared = first.kind == "factor" and not others
-            compared = compared and layout.term_of.count(term) < len(first.levels)
-            described.append(
-                {
-                    "name": layout.term_name(term),
-                    "variables": [variable.name for variable in variables],
-                    "coefficients": [layout.names[column] for column in own],
-                    "reference": first.levels[0] if compared else None,
-                }
-            )
-        return described

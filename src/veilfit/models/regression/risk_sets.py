@@ -119,11 +119,11 @@ class RiskSets:
         members, group, signs = np.arange(rows), self.group, None
         if len(self.leavers):
             group = np.append(group, self.leaves)
-            order = np.argsort(group, kind="stable")
+            order = stable_order(group)
             members, group = np.append(members, self.leavers)[order], group[order]
             signs = np.where(order < rows, 1.0, -1.0)
         blocks = []
-        for groups in row_blocks(self.groups, 16):
+        for groups in row_blocks(self.groups, 8):
             ties = slice(*np.searchsorted(self.tied, [groups.start, groups.stop]))
             changes, used = _incidence(group, members, groups, rows)
             dying, _ = _incidence(self.tie, self.tied_events, ties, rows)
@@ -138,6 +138,17 @@ def _incidence(group: Ints, members: Ints, groups: slice, rows: int) -> tuple[An
     edges = np.append(0, np.bincount(group[used] - groups.start, minlength=count).cumsum())
     parts = np.ones(edges[-1]), members[used].astype(np.int32), edges.astype(np.int32)
     return sparse.csr_matrix(parts, shape=(count, rows)), used
+
+
+def stable_order(keys: Ints) -> Ints:
+    """Times are mostly whole days, and NumPy sorts keys of 16 bits in linear time."""
+    low, high = keys.min(initial=0), keys.max(initial=0)
+    if high - low < 2**16:
+        return np.argsort((keys - low).astype(np.uint16), kind="stable")
+    if int(high - low) * len(keys) < 2**62:
+        # Sorting values is much faster than sorting their positions.
+        return np.sort((keys - low) * len(keys) + np.arange(len(keys))) % len(keys)
+    return np.argsort(keys, kind="stable")
 
 
 def add_by(index: Ints, values: Floats, size: int) -> Floats:

@@ -54,10 +54,15 @@ class Sample:
 
     def matrix(self, basis: Basis, order: Ints) -> Floats:
         """The basis's columns, with the rows that `order` lists."""
+        if not len(basis.terms):
+            return np.zeros((len(order), 0))
         # Rows that are not listed all land in one spare row.
         place = np.full(len(self), len(order))
         place[order] = np.arange(len(order))
         matrix = np.empty((len(order) + 1, len(basis.terms)))
+        # NumPy moves a row faster as one item than as many numbers.
+        row = np.dtype((np.void, matrix.strides[0]))
         for rows in row_blocks(len(self), len(basis.terms)):
-            matrix[place[rows]] = self.block(basis, rows)
+            block = np.ascontiguousarray(self.block(basis, rows))
+            matrix.view(row)[place[rows], 0] = block.view(row)[:, 0]
         return matrix[:-1]

@@ -8,6 +8,7 @@ from veilfit.models import moments
 from veilfit.models.base import Entry
 from veilfit.models.regression.allowance import Allowance
 from veilfit.models.regression.crossvalidation import Validated
+from veilfit.plan.layout import Layout
 from veilfit.solvers.problem import Solution
 
 _FEW_CLUSTERS = 20
@@ -59,6 +60,15 @@ def of_fit(
             "errors are likely to be too small."
         )
     return found
+
+
+def of_references(layout: Layout, references: dict[int, int]) -> list[str]:
+    factors = [(layout.variables[variable], level) for variable, level in references.items()]
+    return [
+        f"No usable row has {factor.name} = {factor.levels[0]}, so the reference level is "
+        f"{factor.levels[level]}. To choose another, list it first in levels."
+        for factor, level in factors
+    ]
 
 
 def of_validation(model: Allowance, validated: Validated) -> list[str]:
