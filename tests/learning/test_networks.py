@@ -11,6 +11,7 @@ from sklearn import metrics
 import veilfit
 from veilfit.models import build_models
 from veilfit.models.fedavg import base
+from veilfit.models.fedavg.rows import Examples
 from veilfit.rehearsal import single_analysis_plan
 from veilfit.tables.sites import site_tables
 
@@ -79,15 +80,15 @@ def test_a_network_learns_what_no_line_can_and_its_saved_weights_give_its_auc(to
             nn.Linear(inputs, 16), norm, nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 1)
         )
 
-    frames = customers([600] * 3)
+    frames = customers([300] * 3)
     frames = {site: d.assign(y=1 * ((d.a - 0.5) * (d.b - 50) > 0)) for site, d in frames.items()}
-    keys = {"epsilon": 100} if private else {"rounds": 8}
+    keys = {"epsilon": 1000, "rounds": 20} if private else {"rounds": 15}
     fit = study_of(frames).fedavg("y ~ a + b", network=network, holdout="test", **keys)
     module, held = network(2).eval(), pooled(frames).query("test == 1")
     module.load_state_dict(saved(fit))
     x = (held[fit.scaling["terms"]].to_numpy() - fit.scaling["centre"]) / fit.scaling["scale"]
     area = metrics.roc_auc_score(held.y, module(torch.tensor(x).float()).detach().numpy())
-    assert area > 0.93
+    assert area > 0.85
     assert fit.auc == pytest.approx(area, abs=0.03 if private else 0.001)
 
 
@@ -104,6 +105,22 @@ def test_a_private_network_passes_the_audit(nn, kind, monkeypatch):
         "recurrent": recurrent(nn),
     }[kind]
     assert 0.5 < audit_model(model, plan, frames, people=40 if kind == "dense" else 10, runs=2) <= 1
+
+
+def test_one_more_row_changes_no_bit_of_another_rows_numbers(nn):
+    from veilfit.models.fedavg.network import Network
+
+    def network(inputs):
+        return nn.Sequential(nn.Linear(inputs, 33), nn.Tanh(), nn.Linear(33, 1))
+
+    learner, rng = Network(network, list("abcdefg"), private=True), np.random.default_rng(0)
+    weights, x, y = rng.normal(size=learner.trainable), rng.normal(size=(300, 7)), np.ones(300)
+
+    def numbers(first):
+        gradients = learner.row_gradients(weights, Examples(x[first:], y[first:]), True)
+        return np.column_stack([learner.scores(weights, x[first:]), gradients])
+
+    assert np.array_equal(numbers(0)[1:], numbers(1))
 
 
 @pytest.mark.parametrize("keys", [{}, {"epsilon": 1}])

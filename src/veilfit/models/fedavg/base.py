@@ -168,13 +168,14 @@ class FedAvg(FormulaModel[Sample]):
     def write_up(self, weights: Floats, scaling: Scaling, counts: Floats | None) -> Entry:
         """`counts` is the last histogram of scores, if there is one."""
         area = None if counts is None else scores.auc(counts)
-        entry = {
+        entry: Entry = {
             "formula": self.analysis.formula,
             "family": "logistic" if scaling.logistic else "linear",
             "auc": area,
             "roc": None if counts is None or area is None else scores.roc(counts),
             "warnings": [],
-        } | self.learner.write_up(weights, scaling)
+        }
+        entry |= self.learner.write_up(weights, scaling)
         if self.plugin and not self.network:
             entry["plugin"] = self.plugin.entry
         return entry

@@ -118,7 +118,7 @@ class Linear:
         return np.asarray((expit(scores) if logistic else scores) - rows.y)
 
     def _mean_product(self, x: Floats, values: Floats) -> Floats:
-        return np.concatenate([[values.sum()][: self.lead_in], values @ x]) / len(x)
+        return np.append(np.full(self.lead_in, values.sum()), values @ x) / len(x)
 
 
 class Server:

@@ -2,9 +2,8 @@
 
 import base64
 import copy
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -81,24 +80,22 @@ class Network:
                 slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
                 with torch.no_grad():
                     for value, start, slope in zip(parameters, starts, slopes, strict=True):
-                        value -= schedule.rate * (slope + schedule.proximal * (value - start))
+                        value.sub_(schedule.rate * (slope + schedule.proximal * (value - start)))
         return _flat(self._tensors_of(module)) - before
 
     def row_gradients(self, weights: Floats, rows: Examples, logistic: bool) -> Floats:
         # In evaluation mode, so that no layer learns from the rows except through the gradient.
         module = self._loaded(weights).eval()
         tensors = self._tensors_of(module)
-        moved = {name: tensors[name].detach() for name in self.moved}
-
-        def loss(values: Tensors, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            score = torch.func.functional_call(module, values, (x[None],))
-            return _loss(score.reshape(1), y[None], logistic)
+        moved = [tensors[name] for name in self.moved]
 
         def one(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            slopes = torch.func.grad(loss)(moved, x, y)
-            return torch.cat([slopes[name].reshape(-1) for name in self.moved])
+            loss = _loss(_scored(module, x[None]), y[None], logistic)
+            slopes = torch.autograd.grad(loss, moved, materialize_grads=True)
+            return torch.cat([slope.reshape(-1) for slope in slopes])
 
-        with torch.no_grad():
+        # cuDNN's recurrent layers have no gradient in evaluation mode.
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
             x, y = self._tensor(rows.x), self._tensor(rows.y)
             return _array(_each_row(one, (self.trainable,), x, y))
 
@@ -123,7 +120,7 @@ class Network:
     def _loaded(self, weights: Floats) -> torch.nn.Module:
         """A fresh copy, so that nothing passes from one round to the next but the weights."""
         module = copy.deepcopy(self.module).to(self.device)
-        pieces = torch.tensor(weights).split([like.numel() for like in self.like.values()])
+        pieces = torch.split(torch.tensor(weights), [like.numel() for like in self.like.values()])
         with torch.no_grad():
             for tensor, piece in zip(self._tensors_of(module).values(), pieces, strict=True):
                 tensor.copy_(piece.to(tensor.dtype).reshape(tensor.shape))
@@ -134,7 +131,7 @@ class Network:
         return {name: found[name] for name in self.like}
 
     def _tensor(self, values: Floats) -> torch.Tensor:
-        return torch.tensor(values, dtype=self.dtype).to(self.device)
+        return torch.tensor(values, dtype=self.dtype).contiguous().to(self.device)
 
 
 def _tried(build: Callable[[int], Any], inputs: int, private: bool) -> torch.nn.Module:
@@ -173,19 +170,16 @@ def _tried(build: Callable[[int], Any], inputs: int, private: bool) -> torch.nn.
 def _each_row(
     function: Callable[..., torch.Tensor], shape: tuple[int, ...], *rows: torch.Tensor
 ) -> torch.Tensor:
-    """Each row goes through by itself. One that raises gives NaN, which then counts as zero."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            found: torch.Tensor = torch.func.vmap(function)(*rows)
-        except Exception:
-            # Some layers, such as GRU, cannot be vectorised.
-            found = rows[0].new_full((len(rows[0]), *shape), torch.nan)
-            for index, row in enumerate(zip(*rows, strict=True)):
-                try:
-                    found[index] = function(*row)
-                except Exception:
-                    continue
+    """Each row goes through by itself. One that raises gives NaN, which then counts as zero.
+
+    In a batch, even under vmap, a row's rounding depends on its place. The lead's weights could
+    magnify that until one more person changed everyone else's numbers.
+    """
+    found = rows[0].new_full((len(rows[0]), *shape), torch.nan)
+    for index, row in enumerate(zip(*rows, strict=True)):
+        with suppress(Exception):
+            # Copies, so that every row lies in memory alike.
+            found[index] = function(*(part.clone() for part in row))
     return found
 
 
