@@ -21,7 +21,8 @@ class PrivateRegression(PrivateSite):
         search = Search(self, survey, roster, self.ridge(to_own, survey, sd))
         found = yield from search.run()
         hidden, whole = (np.diag(to_own @ m @ to_own.T) for m in (found.hidden, found.whole))
-        doubtful = [self.names[term] for term in np.flatnonzero(hidden > 0.05 * whole)]
+        # Noise tilts a hidden direction towards every term, so a small share says nothing.
+        doubtful = [self.names[term] for term in np.flatnonzero(hidden > whole / 2)]
         entry: Entry = self.write_up(to_own @ found.theta, survey, sd, roster) | {
             "solver": "newton",
             "iterations": sum(ROUNDS.values()),

@@ -106,7 +106,8 @@ class FollowUp:
         score = z * (self.event - hazard)[:, None]
         score += (self.event * (trend[self.piece] - mean))[:, None] * self.drift
         weight = self.weight
-        if len(self.cohort.people) < len(self.cohort):
+        # By the plan, never by the rows, or one person could change everyone's weight.
+        if "cluster" in self.cohort.design.roles:
             weight = weight * self._shared_cap(hazard * np.einsum("ij,ij->i", z, z))
         return Terms(z, score * weight[:, None], weight, hazard, self.drift, wander)
 
