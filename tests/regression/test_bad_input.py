@@ -35,6 +35,7 @@ SHARED = {"baseline": "shared", "grid": {"step": 1, "end": 30}}
         ("linear", "answer ~ x", {}, PlanError, "'answer' holds categories"),
         ("logistic", "factor(count) ~ x", {}, PlanError, "needs two"),
         ("linear", "Surv(time, event) ~ x", {}, PlanError, 'use model = "cox"'),
+        ("logistic", "event ~ x + strata(b)", {}, PlanError, "Only a Cox model"),
         ("linear", "y ~ 0", {}, PlanError, "neither a term"),
         ("linear", "y ~ x", {"l1": "auto"}, PlanError, 'a number or "cv"'),
         ("linear", "y ~ x", {"folds": 5}, PlanError, "sets folds"),

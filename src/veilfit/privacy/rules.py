@@ -42,11 +42,11 @@ def require_sites(sites: int, rules: Rules, what: str = "have a usable row") -> 
         )
 
 
-def require_events(events: int, rules: Rules, name: str) -> None:
+def require_events(events: int, rules: Rules, name: str, also: str = "") -> None:
     if events < rules.min_cell:
         raise AnalysisRefused(
             f"The usable rows hold {'too few events' if events else 'no event'}, and min_cell "
-            f"asks for {rules.min_cell}. Check how {name} is coded."
+            f"asks for {rules.min_cell}. Check how {name} is coded{also}."
         )
 
 
@@ -71,7 +71,7 @@ def apply_rules(layout: Layout, rules: Rules, terms: int, sites: int, total: Slo
     pooled = fixed.decode_counts(total)
     rows, left_out, events, negative = pooled[:_HEAD].tolist()
     if layout.survival:
-        require_events(events, rules, layout.responses["event"].name)
+        require_events(events, rules, layout.responses["event"].name, ", and any grid's end")
     if small := list(dict.fromkeys(_small_cells(layout, pooled[_HEAD:], rows, rules.min_cell))):
         raise AnalysisRefused(
             f"Fewer than min_cell = {rules.min_cell} pooled rows have {listing(small)}. Merge the "

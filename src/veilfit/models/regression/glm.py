@@ -41,6 +41,9 @@ class Glm(Regression):
             hint = ' For Surv(), use model = "cox".' * self.layout.survival
             raise PlanError(f"A {self.kind} formula starts with its outcome, as in y ~ age.{hint}")
         self.outcome = self.layout.responses["y"]
+        if self.layout.strata:
+            name = self.layout.strata[0].name
+            raise PlanError(f"Only a Cox model takes strata(). For a term, write C({name}).")
         if not self.names:
             raise PlanError("The formula has neither a term nor an intercept. Add one.")
         if self.outcome.kind == "factor" and self.kind != "logistic":

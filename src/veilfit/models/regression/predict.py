@@ -1,7 +1,9 @@
 """Predictions for new rows, from a regression's entry in the result and its plan."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -86,7 +88,10 @@ def _survival(
             'This fit has no baseline to predict from. Fit it with baseline = "shared".'
         )
     listed = sorted({time for curve in curves for time in curve["time"]})
-    wanted = np.atleast_1d(np.asarray(listed if times is None else times, np.float64))
+    wanted = np.atleast_1d(np.asarray(listed if times is None else times, object))
+    if wanted.ndim > 1 or not all(isinstance(t, Real) and math.isfinite(t) for t in wanted):
+        raise PlanError("times should be a list of finite numbers.")
+    wanted = wanted.astype(np.float64)
     survival = np.full((len(eta), len(wanted)), np.nan)
     for stratum, curve in enumerate(curves):
         if curve["time"]:

@@ -28,9 +28,10 @@ def of_fit(
         )
     if solution.aliased:
         strata = ", or with the sites or strata" * model.layout.survival
+        advice = " Centre a column before taking its powers." * ("^" in keys.formula)
         found.append(
             f"No estimate for {named(fitted[solution.aliased])}: aliased with earlier "
-            f"terms{strata}."
+            f"terms{strata}.{advice}"
         )
     if solution.diverging:
         diverging = fitted[solution.diverging]
