@@ -11,7 +11,8 @@ import pandas as pd
 from veilfit.errors import AnalysisRefused, VeilfitError
 from veilfit.report import terminal
 from veilfit.report.subject import Subject, subjects
-from veilfit.report.tables import figure_records, tables
+from veilfit.report.tables import tables
+from veilfit.report.tables.km import STEP_KEYS, curve_records
 from veilfit.report.tables.regression import coefficient_table
 
 if TYPE_CHECKING:
@@ -53,12 +54,12 @@ class Fit:
             terms = pd.DataFrame(coefficient_table(subject).records)
             return terms.drop(columns="label").set_index("term").astype(float)
         if subject.model == "km":
-            steps = pd.DataFrame(figure_records(subject)["curves"])
+            steps = pd.DataFrame(curve_records(subject), columns=["curve", *STEP_KEYS])
             return steps.set_index("curve").astype(float).reset_index()
         records = pd.DataFrame(tables(subject)[0].records)
         if subject.model == "table1":
             return records.set_index(["variable", "statistic", "level"]).astype(float)
-        return records.set_index(records.columns[0])
+        return records.set_index(list(records.columns[:1])) if len(records) else records
 
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the main figure, or another `kind` such as "cv", on `ax` or on a new figure."""

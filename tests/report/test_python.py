@@ -49,6 +49,14 @@ def test_every_model_has_a_summary_and_a_view(fits):
     assert women["survival"].tolist() == fits["km"].curves["sex[2]"]["survival"]
 
 
+def test_a_summary_of_nothing_is_empty(frozen):
+    for curve in frozen["analyses"]["km"]["curves"].values():
+        curve["time"] = []
+    frozen["analyses"]["custom"]["value"] = {}
+    assert Result(frozen)["km"].summary()["survival"].empty
+    assert Result(frozen)["custom"].summary().empty
+
+
 def test_a_notebook_and_a_terminal_show_the_same_cells(fits):
     for view in (repr(fits["cox"]), fits["cox"]._repr_html_(), fits._repr_html_()):
         assert "Female" in view and "Reference" in view and "0.51 (0.36 to 0.74)" in view

@@ -185,7 +185,7 @@ def test_the_steward_s_copy_holds_the_page_and_the_log(tmp_path):
         "site": "North",
         "status": "finished",
         "page": [{"heading": "What leaves", "lines": ["Only:", "- sums", "- <i>counts"]}],
-        "log": [sent | {"hash": "beef", "sha256": "cafe", "bytes": 1234}],
+        "log": [sent | {"hash": "beef", "sha256": "cafe", "bytes": 1234, "round": 2}],
         "chain": {"entries": 7, "head": "beef"},
     }
     page = steward.write_copy(record, tmp_path / "new").read_text(encoding="utf-8")

@@ -63,7 +63,10 @@ def account(result: Document) -> Iterator[str]:
         )
     if any(subject.model == "custom" or subject.keys.get("plugin") for subject in every):
         yield "A plug-in's own code decides what its totals hold."
-    yield "A site's false inputs are not detected, and the software has had no outside audit."
+    yield (
+        "If all the other sites work with the lead, they can subtract their numbers and see one "
+        "site's. A site's false inputs are not detected, and the software has had no outside audit."
+    )
 
 
 def account_tables(result: Document) -> list[TextTable]:

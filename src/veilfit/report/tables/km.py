@@ -9,7 +9,7 @@ from veilfit.report.numbers import WITHHELD
 from veilfit.report.subject import Entry, Subject
 from veilfit.report.tables.base import Record, TextTable
 
-_STEP_KEYS = ("time", "at_risk", "events", "survival", "se", "lower", "upper")
+STEP_KEYS = ("time", "at_risk", "events", "survival", "se", "lower", "upper")
 _TIME = re.compile(r"\s*Surv\((?:[^,()]+,)??\s*`?([^,()`]+?)`?\s*,[^,~]+\)\s*~")
 _LANDMARKS = 7
 
@@ -122,7 +122,7 @@ def _survival_table(subject: Subject) -> TextTable:
             size = numbers.count(at_risk[time]) if time in at_risk else ""
             table.add(numbers.plain(time), size, shown, indent=True)
             record = {"curve": name, "time": time, "still_at_risk": at_risk.get(time)}
-            table.records.append(record | {k: curve[k][step] for k in _STEP_KEYS[3:]})
+            table.records.append(record | {k: curve[k][step] for k in STEP_KEYS[3:]})
     table.notes.append("Still at risk: at risk in the step that starts at that time.")
     if subject.entry.get("merged"):
         table.notes.append("Steps with counts below min_cell are merged, so times can be uneven.")
@@ -132,7 +132,7 @@ def _survival_table(subject: Subject) -> TextTable:
 def curve_records(subject: Subject) -> list[Record]:
     """A row for each step of each curve."""
     return [
-        {"curve": name} | {key: curve[key][step] for key in _STEP_KEYS}
+        {"curve": name} | {key: curve[key][step] for key in STEP_KEYS}
         for name, curve in subject.entry["curves"].items()
         for step in range(len(curve["time"]))
     ]
