@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from veilfit.cli.output import say
 from veilfit.errors import DataError
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def check(
     from veilfit.models import build_models
     from veilfit.plan.files import plan_text
     from veilfit.report import files
+    from veilfit.tables.doubts import drafting_warnings
     from veilfit.tables.draft import complete_plan
     from veilfit.tables.read import read_site, site_name
 
@@ -48,7 +50,10 @@ def check(
         raise DataError(f"{count:,} problem{'s' * (count > 1)} found. Nothing was sent.{unsaved}")
     print("No problem found. Nothing was sent.")
     if save_plan:
-        files.write_whole(save_plan, plan_text(complete_plan(plan, [table])))
+        completed = complete_plan(plan, [table])
+        files.write_whole(save_plan, plan_text(completed))
+        for name, warning in drafting_warnings(plan, completed):
+            say("Warning", f"Analysis {name!r}: {warning}")
 
 
 def _read_plan_or_study(path: Path) -> tuple["Plan", bool]:

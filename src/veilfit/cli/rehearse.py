@@ -41,6 +41,7 @@ def try_plan(
     from veilfit.plan.files import plan_text, read_plan
     from veilfit.rehearsal import perform, single_analysis_plan
     from veilfit.report import files
+    from veilfit.tables.doubts import with_drafting_warnings
     from veilfit.tables.sites import named_sources, site_tables
 
     if model is not None and formula is not None:
@@ -52,10 +53,10 @@ def try_plan(
     if out:
         files.prepare_folder(out)
     sites = site_tables(paths, site_column, _by_site(maps or [], named_sources(paths)), plan)
-    plan = sites.complete(plan)
+    completed = sites.complete(plan)
     if save_plan:
-        files.write_whole(save_plan, plan_text(plan))
-    deliver(perform(plan, sites), out, as_json)
+        files.write_whole(save_plan, plan_text(completed))
+    deliver(with_drafting_warnings(perform(completed, sites), plan, completed), out, as_json)
 
 
 def _by_site(maps: list[str], sites: Iterable[str]) -> dict[str, str]:
