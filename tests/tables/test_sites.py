@@ -101,3 +101,9 @@ def test_three_systems_give_the_very_same_fit(export):
     plan = sites.complete(single_analysis_plan("cox", {"formula": formula, "scheme": "masks"}))
     expected = perform(plan, sites)["analyses"]["fit"]["coefficients"]
     assert json.loads(run.stdout)["analyses"]["fit"]["coefficients"] == expected
+
+
+@pytest.mark.parametrize("data", [None, np.zeros((3, 2)), {"a": {"y": [1]}}, [("a", "a.csv")]])
+def test_data_of_another_type_is_refused(data):
+    with pytest.raises(DataError, match="a path or a pandas DataFrame"):
+        site_tables(data, "site")

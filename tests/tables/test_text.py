@@ -195,3 +195,7 @@ def test_gzip_and_its_limit(export, monkeypatch):
     monkeypatch.setattr(text, "MAX_BYTES", 10)
     with pytest.raises(DataError, match="Save it as Parquet"):
         export.table(path)
+
+
+def test_invisible_marks_in_a_header_make_no_difference(export):
+    assert export.x("y,\u200bx\u200e\n1,2\n") == [2]

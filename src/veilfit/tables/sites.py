@@ -1,8 +1,9 @@
 """A rehearsal's data as one table for each site."""
 
+import io
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -48,6 +49,8 @@ def site_tables(
 ) -> Sites:
     """With a plan, only its columns are read."""
     sources = named_sources(data)
+    if not isinstance(site_column, str | None):
+        raise DataError("site_column is the name of a column. Give it as text.")
     if site_column is None and len(sources) == 1:
         raise DataError(
             "One table is one site, and min_sites asks for 3 or more. Give a file for each "
@@ -63,6 +66,8 @@ def site_tables(
     tables = []
     for name, source in sources.items():
         mapping = by_site.get(name)
+        if not isinstance(mapping, str | os.PathLike | None):
+            raise DataError("maps takes the path of a map file, or a dict of paths by site name.")
         tables.append(
             read_site(
                 source if isinstance(source, pd.DataFrame) else os.fspath(source),
@@ -83,9 +88,10 @@ def site_tables(
 
 def named_sources(data: Data) -> dict[str, Source]:
     if isinstance(data, Mapping):
-        pairs = [(str(name), source) for name, source in data.items()]
+        pairs = [(str(name), _checked(source)) for name, source in data.items()]
     else:
-        listed = [data] if isinstance(data, str | os.PathLike | pd.DataFrame) else data
+        one = isinstance(data, str | os.PathLike | pd.DataFrame | io.IOBase)
+        listed = map(_checked, data if isinstance(data, Iterable) and not one else [data])
         pairs = [
             (f"site{number}" if isinstance(s, pd.DataFrame) else site_name(os.fspath(s)), s)
             for number, s in enumerate(listed, 1)
@@ -96,6 +102,15 @@ def named_sources(data: Data) -> dict[str, Source]:
             raise DataError(f"Two files give the site name {name!r}. Rename one.")
         named[name] = source
     return named
+
+
+def _checked(source: object) -> Source:
+    if not isinstance(source, str | os.PathLike | pd.DataFrame):
+        raise DataError(
+            f"A site's data is a path or a pandas DataFrame, not {type(source).__name__}. Give a "
+            "list or dict of them, or one with site_column."
+        )
+    return source
 
 
 def _spelled_alike(tables: list[Table]) -> list[Table]:

@@ -16,6 +16,8 @@ from veilfit.errors import DataError, listing, nearest
 from veilfit.tables.hashing import cell_hashes
 
 MOST_LINES = 20
+# Zero-width and direction marks, which come along with pasted text.
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
 class SourceLost(DataError):
@@ -24,7 +26,8 @@ class SourceLost(DataError):
 
 def name_key(name: object) -> str:
     """What two spellings of one header share."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    text = unicodedata.normalize("NFKC", str(name)).translate(_INVISIBLE)
+    return " ".join(text.casefold().split())
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Where the table lies in a text file or a sheet, which people add titles and totals to."""
+"""Where the table lies in a text file or a sheet, which people add titles to."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from veilfit.tables.table import name_key
 HEAD_ROWS = 100
 
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
-_TOTAL = re.compile(r"(grand )?(totals?|totale|totaal|sum|summe|gesamt|mean|average):?")
 
 
 class Row(NamedTuple):
@@ -69,22 +68,3 @@ def find_header(head: Sequence[Row], request: Request, unit: str) -> Row:
     if header is not head[0]:
         request.notes.append(f"The header is {unit} {header.line}; what is above it was not read.")
     return header
-
-
-def refuse_total(last: Row, earlier: Sequence[Row], request: Request, unit: str) -> bool:
-    """Whether the last row is a summary. Its label may sit in a column that nothing checks."""
-    if request.options.skip_lines is not None or not _TOTAL.fullmatch(label := _label(last)):
-        return False
-    if any(_label(row) == label for row in earlier if row.line != last.line):
-        return False
-    request.reject(
-        f"the last row starts with {last.filled[0]!r}, so it looks like a summary. In a map file "
-        f"(--map), set skip_lines = [{last.line}] to drop it, or skip_lines = [] to keep it.",
-        unit,
-        [last.line],
-    )
-    return True
-
-
-def _label(row: Row) -> str:
-    return next(filter(None, map(name_key, row.cells)), "")

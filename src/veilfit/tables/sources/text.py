@@ -8,7 +8,7 @@ import gzip
 import io
 import re
 from array import array
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 
 from veilfit.tables.numerals import read_columns
-from veilfit.tables.sources import grid
+from veilfit.tables.sources import footer, grid
 from veilfit.tables.sources.grid import HEAD_ROWS, Row
 from veilfit.tables.sources.request import Request
 
@@ -30,7 +30,8 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 # In order of trust: a comma also turns up inside numbers and words.
 _SEPARATORS = "\t;|,"
 _BATCH_CELLS = 200_000
-_BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"SQLite format", b"%PDF", b"\x1f\x8b")
+_ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"BZh9", b"7z\xbc\xaf")
+_BINARY = (*_ARCHIVES, b"\xd0\xcf\x11\xe0", b"PAR1", b"SQLite format", b"%PDF")
 
 
 def read(path: Path, request: Request) -> pd.DataFrame:
@@ -61,7 +62,7 @@ def _utf8(path: Path, request: Request) -> bytes:
     if data.startswith(_BINARY):
         raise request.error(
             f"{path} is not text. Give it the ending of its format, such as .xlsx or .parquet; "
-            "name a database by its URL."
+            "unpack an archive; export R's own files as CSV; name a database by its URL."
         )
     text = _decode(data, path, request)
     return text.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", " ").encode()
@@ -137,24 +138,23 @@ def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) ->
     body = _even(chain(below, rows), header, below, separator, request)
     lines = array("q")
     parts: list[list[pa.Array]] = [[] for _ in kept]
-    last = None
+    tail: deque[Row] = deque(maxlen=footer.TAIL_ROWS)
     width = max(kept, default=0) + 1
     while True:
         cells: list[str] = []
-        for last in islice(body, max(1000, _BATCH_CELLS // width)):
-            lines.append(last.line)
-            cells += last.cells[:width]
+        for row in islice(body, max(1000, _BATCH_CELLS // width)):
+            tail.append(row)
+            lines.append(row.line)
+            cells += row.cells[:width]
         if not cells:
             break
         for part, position in zip(parts, kept, strict=True):
             part.append(pa.array(cells[position::width], pa.string()))
-    if last and grid.refuse_total(last, below, request, "line"):
-        lines.pop()
-    texts = [pa.chunked_array(part, pa.string())[: len(lines)] for part in parts]
+    texts = [pa.chunked_array(part, pa.string()) for part in parts]
     read = read_columns(texts, request.options.decimal, separator)
     frame = pd.DataFrame(dict(enumerate(read)), index=np.array(lines, np.int64))
     frame.columns = pd.Index([names[position] for position in kept], dtype=object)
-    return frame
+    return footer.without_summaries(frame, below, list(tail), request, "line")
 
 
 def _even(

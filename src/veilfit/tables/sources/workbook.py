@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from veilfit.errors import listing
 from veilfit.tables.numerals import read_text_cells
-from veilfit.tables.sources import grid
+from veilfit.tables.sources import footer, grid
 from veilfit.tables.sources.grid import HEAD_ROWS, Row
 from veilfit.tables.sources.request import Request
 from veilfit.tables.table import name_key
@@ -34,15 +34,14 @@ def read(path: Path, request: Request) -> pd.DataFrame:
     names = [f"{c:.15g}" if isinstance(c, float) else str(c).strip() for c in header.cells]
     kept = request.keep(names)
     body = [row for row in rows if row.line > header.line]
-    if body and grid.refuse_total(body[-1], body[:HEAD_ROWS], request, "row"):
-        body.pop()
     columns = [np.array([row.cells[position] for row in body], object) for position in kept]
     frame = pd.DataFrame(
         dict(enumerate(read_text_cells(columns, request.options.decimal))),
         index=np.array([row.line for row in body], np.int64),
     )
     frame.columns = pd.Index([names[position] for position in kept], dtype=object)
-    return frame.infer_objects()
+    ends = body[:HEAD_ROWS], body[-footer.TAIL_ROWS :]
+    return footer.without_summaries(frame.infer_objects(), *ends, request, "row")
 
 
 def _sheet(book: CalamineWorkbook, path: Path, request: Request) -> CalamineSheet:
