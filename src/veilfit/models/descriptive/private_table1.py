@@ -46,7 +46,6 @@ class _People(Cohort):
 class PrivateTable1(PrivateModel[Cohort], BaselineModel):
     def __init__(self, analysis: Table1Analysis, plan: Plan) -> None:
         super().__init__(analysis, plan)
-        self.cluster = analysis.cluster
         self.ranges = {
             index: value_range(variable.node, plan.columns)
             for index, variable in enumerate(self.variables)
@@ -59,14 +58,6 @@ class PrivateTable1(PrivateModel[Cohort], BaselineModel):
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*super().columns, *filter(None, [self.cluster])]))
-
-    @property
-    def cautions(self) -> list[str]:
-        unit = f"all rows with one value of {self.cluster!r}" if self.cluster else "one row"
-        return [
-            f"Epsilon covers {unit} at one site. Someone who counts as k people, here or at other "
-            "sites, has only k-fold group privacy."
-        ]
 
     @property
     def stages(self) -> dict[type[Query], Stage]:

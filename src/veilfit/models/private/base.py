@@ -20,6 +20,8 @@ from veilfit.sums.fixed import Slots
 from veilfit.tables.design import Design, build_design
 from veilfit.tables.table import Table
 
+_WEAK_EPSILON = 10
+
 
 class Stage(NamedTuple):
     """How often one kind of query is answered, and the weight of all those rounds in the budget."""
@@ -36,6 +38,29 @@ class PrivateModel(Model[Rows]):
     def __init__(self, analysis: Analysis, plan: Plan) -> None:
         super().__init__(analysis, plan)
         self.spend = spend_of(analysis)
+        self.cluster: str | None = getattr(analysis, "cluster", None)
+
+    @property
+    def cautions(self) -> list[str]:
+        unit, units = "one row", "rows"
+        if self.cluster is not None:
+            unit, units = f"all rows with one value of {self.cluster!r}", "such values"
+        found = [
+            *super().cautions,
+            f"Epsilon covers {unit} at one site. Someone with k {units}, here or at other sites, "
+            "has only k-fold group privacy.",
+        ]
+        if self.spend.colluding == 0:
+            found.append(
+                "With colluding = 0, epsilon does not hold against any other site, or a lead that "
+                "is also a site: each sees the result and knows its own noise."
+            )
+        if self.spend.epsilon > _WEAK_EPSILON:
+            found.append(
+                f"Epsilon {self.spend.epsilon:g} promises a person next to nothing, and no rule on "
+                "counts applies. Treat the analysis as an exact one."
+            )
+        return found
 
     @property
     @abstractmethod
@@ -72,7 +97,6 @@ class PrivateFormulaModel(PrivateModel[Rows], FormulaModel[Rows]):
 
     def __init__(self, analysis: FormulaAnalysis, plan: Plan) -> None:
         super().__init__(analysis, plan)
-        self.cluster = analysis.cluster
         # Clipping it would merge people.
         if self.cluster in self.layout.formula.columns:
             raise PlanError(
@@ -84,17 +108,6 @@ class PrivateFormulaModel(PrivateModel[Rows], FormulaModel[Rows]):
                 "With Surv(start, stop, event) a person has several rows, and epsilon must cover "
                 'them all. Add cluster = "the column that identifies a person".'
             )
-
-    @property
-    def cautions(self) -> list[str]:
-        unit, units = "one row", "rows"
-        if self.cluster is not None:
-            unit, units = f"all rows with one value of {self.cluster!r}", "such values"
-        return [
-            *super().cautions,
-            f"Epsilon covers {unit} at one site. Someone with k {units}, here or at other sites, "
-            "has only k-fold group privacy.",
-        ]
 
     def build_design(self, table: Table) -> Design:
         layout = self.layout
