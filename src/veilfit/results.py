@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
+from pandas.api.types import is_scalar
 
 from veilfit.errors import AnalysisRefused, VeilfitError
 from veilfit.report import terminal
@@ -91,8 +91,11 @@ class Fit:
             entry["model"] = entry["family"]
         from veilfit.models.regression.predict import predict
 
-        one_row = isinstance(new_rows, Mapping) and all(map(np.isscalar, new_rows.values()))
-        frame = pd.DataFrame([new_rows] if one_row else new_rows)
+        one_row = isinstance(new_rows, Mapping) and all(map(is_scalar, new_rows.values()))
+        try:
+            frame = pd.DataFrame([new_rows] if one_row else new_rows)
+        except ValueError as error:
+            raise VeilfitError(f"Give predict columns of one length ({error}).") from None
         return predict(entry, subject.keys, subject.result["plan"], frame, type, times)
 
     def _finished(self) -> Subject:

@@ -1,8 +1,14 @@
 import pytest
 
 from veilfit.errors import PlanError
+from veilfit.plan.columns import level_key
 from veilfit.plan.schema import parse_plan
 from veilfit.report.labels import Labels
+
+
+def test_spellings_that_look_alike_are_one_level():
+    assert level_key("F\u200b") == "f" and level_key("\ufeff2") == 2
+    assert level_key("e\u0301\xa0b") == level_key("É b") and level_key("10²") != 102
 
 
 def labels(**columns):

@@ -37,6 +37,10 @@ def test_fedavg_predicts_through_its_coefficients(fits):
     assert fits["fedavg"].predict({"age": [60], "sex": [2]}).item() == pytest.approx(expected)
 
 
+def test_a_row_with_an_empty_cell_has_no_prediction(fits):
+    assert fits["linear"].predict({"age": None, "sex": 2}).isna().all()
+
+
 def test_every_model_has_a_summary_and_a_view(fits):
     for name in set(fits) - {"refused"}:
         assert len(fits[name].summary()) and "<table" in fits[name]._repr_html_()
@@ -104,6 +108,7 @@ def test_plot_makes_its_own_figure_and_leaves_the_user_s_settings(fits):
         (lambda fits: fits["km"].predict({}), "predicts nothing"),
         (lambda fits: fits["linear"].predict("rows.csv"), "DataFrame"),
         (lambda fits: fits["linear"].predict({"age": [1]}), "'sex'"),
+        (lambda fits: fits["linear"].predict({"age": [1], "sex": [1, 2]}), "one length"),
         (lambda fits: fits["refused"].summary(), "min_cell"),
     ],
 )
