@@ -1,10 +1,13 @@
 """A data set's budget holds across studies, crashes, copies and repeats."""
 
+import contextlib
 import shutil
 import signal
+import sqlite3
 import sys
 from unittest import mock
 
+import pandas as pd
 import pytest
 from parties.consortium import COX, MASKS, SITES, WAITING
 from parties.faults import Doom
@@ -130,3 +133,26 @@ def test_a_copy_or_a_new_export_stays_the_same_data_set(group):
 def test_a_senseless_budget_changes_nothing(group, given):
     budget(group, "--epsilon", *given.split(), status=2).says("must lie between")
     assert budget(group).json["epsilon"] is None and not group.log("s0")
+
+
+def test_each_table_of_a_database_has_its_own_budget(group):
+    database, mapping = group.folder / "records.sqlite", group.folder / "map.toml"
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        for table, site in (("common", "s0"), ("rare", "s1")):
+            pd.read_csv(group.data(site)).to_sql(table, connection, index=False)
+    for table, epsilon, status in (("common", 10, 0), ("rare", 0.1, 2)):
+        group.do("s0", "site", "budget", table, "--epsilon", epsilon)
+        mapping.write_text(f'table = "{table}"')
+        group.create(HEAD + private())
+        data = f"sqlite:///{database}", "--map", mapping, "--yes"
+        group.do("s0", "site", "approve", group.study, *data, status=status).says(f"set '{table}'")
+
+
+def test_a_path_used_again_for_another_data_set_does_not_spend_the_first_budget(group):
+    funded(group, 10).begin(HEAD + private())
+    first = read_study(group.study).name
+    shutil.copy(group.data("s1"), group.data("s0"))
+    group.create(MASKS + COX)
+    group.approve("s0", "--dataset", "other")
+    group.do("s0", "site", "run", first, "--once", status=2).says("other data than data set 's0'")
+    assert not any(entry["event"] == "sent" for entry in group.log("s0"))

@@ -73,7 +73,8 @@ def propose(
     if checked.problems:
         raise DataProblems(checked.problems)
     source, content = read.storable(data), site_data.content_hash(data)
-    known = site_data.known_as(home, source, content)
+    part = site_data.table_of(mapping)
+    known = site_data.known_as(home, source, content, part)
     if dataset is None:
         names = [earlier.terms.dataset] if earlier else known
         dataset = names[0] if names else read.dataset_name(data, mapping)
@@ -84,6 +85,7 @@ def propose(
         str(ca.absolute()) if ca else earlier.terms.ca if earlier else None,
         dataset_name(dataset),
         content,
+        part,
     )
     if not terms.mailbox.isprintable() or (
         is_folder(terms.mailbox) and not Path(terms.mailbox).is_absolute()

@@ -8,6 +8,7 @@ from veilfit.store import approvals
 from veilfit.store.approvals import Terms
 from veilfit.store.home import Home
 from veilfit.tables.read import read_site
+from veilfit.tables.sitemap import read_map
 from veilfit.tables.table import Table
 
 
@@ -46,8 +47,13 @@ def content_hash(data: str) -> str | None:
     return state.hexdigest()
 
 
-def known_as(home: Home, data: str, content: str | None) -> list[str]:
+def table_of(mapping: Path | None) -> str | None:
+    found = read_map(mapping)
+    return found.table or found.sheet
+
+
+def known_as(home: Home, data: str | None, content: str | None, table: str | None) -> list[str]:
     """The data sets that this place, or a file with these bytes, was approved as. Latest first."""
     earlier = [approval.terms for approval in reversed(approvals.every(home))]
     same = [t for t in earlier if t.data == data or (content and t.content == content)]
-    return list(dict.fromkeys(terms.dataset for terms in same))
+    return list(dict.fromkeys(terms.dataset for terms in same if terms.table == table))

@@ -145,7 +145,8 @@ def _rules(rules: Rules) -> Iterator[str]:
     yield (
         f"An exact analysis needs {rules.min_sites} sites with a usable row, a pooled count of "
         f"{rules.min_cell} for events and each level, and at most {rules.max_terms_per_row:g} "
-        "terms a row."
+        "terms a row. Table 1 opens smaller counts to the lead, and withholds them from the "
+        "result. No rule on counts applies to an analysis with epsilon."
     )
     yield "WEAKER THAN THE DEFAULT:" if weaker else "No rule is weaker than the default."
     yield from weaker

@@ -168,9 +168,22 @@ class ServingSite:
             if digest != self.approval.digest:
                 if self.round:
                     raise self._end_for_changed_data()
+                self._require_same_dataset()
                 self._tell("Note", f"{terms.data} has changed since it was approved.")
                 self.approval = replace(self.approval, digest=digest)
             self._site.rows, self._stamp = prepare(study, table), stamp
+
+    def _require_same_dataset(self) -> None:
+        """A path that is used again for another extract must not spend the first one's budget."""
+        terms = self.approval.terms
+        table = site_data.table_of(Path(terms.mapping) if terms.mapping else None)
+        known = site_data.known_as(self._home, None, site_data.content_hash(terms.data), table)
+        if table != terms.table or (known and terms.dataset not in known):
+            raise DataError(
+                f"{terms.data} now gives other data than data set {terms.dataset!r}, for which "
+                "this study was approved. Nothing was answered. Put the data back, or approve "
+                "again with --dataset."
+            )
 
     def _end_for_changed_data(self) -> DataError:
         why = f"The data in {self.approval.terms.data} changed after this site's first answer."

@@ -23,6 +23,8 @@ class Terms(msgspec.Struct, frozen=True):
     dataset: str
     # The SHA-256 of the data file, by which a copy of it is known.
     content: str | None
+    # The table or sheet that the map file names. Others in the same place may hold other people.
+    table: str | None = None
 
 
 class Section(msgspec.Struct, frozen=True):
