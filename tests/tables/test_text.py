@@ -184,6 +184,12 @@ def test_na_is_a_level_where_the_plan_says_so(export):
     assert cells.codes(table, "x", Column(levels=["EU"])).tolist() == [cells.MISSING] * 2
 
 
+def test_identifiers_that_differ_only_in_case_are_not_merged(export):
+    table = export.table(export.write("y,x\n1,aB3\n2,aB3 \n3,Ab3\n"))
+    with pytest.raises(DataError, match=r"line 4.*'aB3' and 'Ab3'"):
+        cells.identifiers(table, "x", Column())
+
+
 def test_long_identifiers_stay_different(export):
     table = export.table(export.write("y,x\n1,12345678901234567890\n2,12345678901234567891\n3,\n"))
     assert cells.identifiers(table, "x", Column())[:2].tolist() == [0, 1]

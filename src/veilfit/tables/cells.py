@@ -78,12 +78,31 @@ def codes(table: Table, name: str, column: Column) -> Ints:
 def identifiers(table: Table, name: str, column: Column) -> Floats:
     """A number from zero up for each different value, or NaN for a missing cell."""
     found = distinct(table, name, column)
+    _reject_case_twins(table, name, found)
     number: dict[object, int] = {}
     numbered = [
         number.setdefault(_identity(cell, key), len(number))
         for cell, key in zip(found.cells, found.keys, strict=True)
     ]
     return np.array([*numbered, np.nan], np.float64)[found.rows]
+
+
+def _reject_case_twins(table: Table, name: str, found: Distinct) -> None:
+    """Pseudonyms can differ in case alone, and so can two typings of one."""
+    first: dict[str, str] = {}
+    twins = []
+    for index, (cell, key) in enumerate(zip(found.cells, found.keys, strict=True)):
+        if isinstance(key, str):
+            text = str(cell).strip()
+            if (other := first.setdefault(key, text)) != text and other.lower() == text.lower():
+                twins.append((index, other, text))
+    if twins:
+        table.reject(
+            f"column {name!r} holds {_shown(twins[0][1])} and {_shown(twins[0][2])}, which differ "
+            "only in letter case. If they are one cluster, spell them alike; if not, export "
+            "numbers in place of these identifiers.",
+            np.flatnonzero(np.isin(found.rows, [twin[0] for twin in twins])),
+        )
 
 
 def _identity(cell: object, key: float | str) -> object:
