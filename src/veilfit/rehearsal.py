@@ -24,6 +24,7 @@ from veilfit.protocol.study import Build
 from veilfit.report.progress import round_progress
 from veilfit.results import Fit, Result
 from veilfit.stage import Stage
+from veilfit.tables.doubts import with_drafting_warnings
 from veilfit.tables.sites import Data, Maps, Sites, site_tables
 
 T = TypeVar("T")
@@ -150,7 +151,9 @@ class Rehearsal:
         return fit
 
     def _run(self, plan: Plan, stacklevel: int, build: Build | None = None) -> Result:
-        result = Result(perform(self._sites.complete(plan), self._sites, build))
+        completed = self._sites.complete(plan)
+        performed = perform(completed, self._sites, build)
+        result = Result(with_drafting_warnings(performed, plan, completed))
         for text in result.warnings:
             warnings.warn(text, stacklevel=stacklevel)
         return result
