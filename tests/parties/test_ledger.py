@@ -15,8 +15,9 @@ from parties.faults import Doom
 from veilfit.models.private.base import PrivateModel
 from veilfit.parties import approval
 from veilfit.parties.study_file import read_study
+from veilfit.privacy.accounting import rho_for
 from veilfit.store.home import Home
-from veilfit.store.ledger import OverBudget
+from veilfit.store.ledger import Account, Line, OverBudget
 
 # Epsilon 1 at delta 1e-5, by Canonne, Kamath and Steinke's bound.
 RHO = 0.030557
@@ -156,3 +157,10 @@ def test_a_path_used_again_for_another_data_set_does_not_spend_the_first_budget(
     group.approve("s0", "--dataset", "other")
     group.do("s0", "site", "run", first, "--once", status=2).says("other data than data set 's0'")
     assert not any(entry["event"] == "sent" for entry in group.log("s0"))
+
+
+def test_a_study_as_large_as_the_room_that_is_shown_fits():
+    for spent in range(50):
+        account = Account("cohort", 2, 1e-5, [Line("s", "a", 1, 1, spent / 500, True, False)])
+        assert account.affords(rho_for(account.room(), 1e-5))
+        assert not account.affords(rho_for(account.room() * 1.002, 1e-5))

@@ -86,7 +86,7 @@ def budget(
         show(f"Spent: epsilon {summary['spent']:.4g}")
         if account.held:
             show(f"Once its approved studies finish: epsilon {summary['committed']:.4g}")
-        show(f"Left: room for a study of epsilon {summary['left']:.4g}")
+        show(f"Left: room for a study of epsilon {account.room():g}")
     for study in summary["studies"]:
         show(f"  study {study['fingerprint'][:8]} has spent epsilon {study['spent']:.4g}")
     if summary["colluding"] is not None:

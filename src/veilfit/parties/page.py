@@ -169,7 +169,7 @@ def _budget(study: Study, account: Account, aliases: Sequence[str]) -> Iterator[
             f"Data set {account.dataset!r} has a lifetime budget of {account.epsilon:g} (delta "
             f"{account.delta:g}) and has spent {account.as_epsilon(account.spent):.4g}. This and "
             f"other approved studies take it to {account.as_epsilon(taken):.4g}. What is left then "
-            f"is room for a study of epsilon {account.as_epsilon(account.left(after=rho)):.4g}. "
+            f"is room for a study of epsilon {account.room(after=rho):g}. "
             "Several studies together cost less than the sum of their epsilons."
         )
         if len(spends) < len(study.models):

@@ -8,6 +8,7 @@ import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
 
 from veilfit.errors import VeilfitError
 from veilfit.privacy.accounting import Spend, epsilon_for, rho_for
@@ -68,6 +69,11 @@ class Account:
         taken = self.spent + self.held + after
         return 0.0 if taken * _ROUNDING >= self.limit else self.limit - taken
 
+    def room(self, after: float = 0.0) -> float:
+        """The epsilon that is left, rounded down so that a study of just that size fits."""
+        left = self.as_epsilon(self.left(after))
+        return float(Context(4, ROUND_FLOOR).create_decimal(f"{left:.10g}"))
+
     def affords(self, rho: float) -> bool:
         return self.spent + self.held + rho <= self.limit * _ROUNDING
 
@@ -119,7 +125,7 @@ def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
         holding = " after what other approved studies hold" if found.held else ""
         raise OverBudget(
             f"{wanted}, which would overspend the budget of data set {found.dataset!r}: of "
-            f"{found.epsilon:g}, it has room for {found.as_epsilon(found.left()):.4g}{holding}. "
+            f"{found.epsilon:g}, it has room for {found.room():g}{holding}. "
             f"Ask the lead for a smaller epsilon, or see `{command}`."
         )
 
