@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import random
 
 import pytest
@@ -88,6 +89,13 @@ def test_the_command_refuses_what_it_cannot_read_or_write(tmp_path):
     done = veilfit("report", tmp_path / "absent.json", "--out", tmp_path / "out")
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "Cannot read the result" in done.stderr
+
+
+def test_tables_survive_an_output_encoding_without_greek():
+    model = "--model", "cox", "--formula", "Surv(time, status == 2) ~ age"
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = veilfit("try", *model, DATA / "lung.csv", "--site-column", "inst", env=narrow)
+    assert done.returncode == 0 and r"\u03c7" in done.stdout
 
 
 def test_an_unwritable_folder_is_found_before_the_data_are_read(tmp_path):

@@ -1,5 +1,6 @@
 """Results go to standard output; warnings and refusals to standard error."""
 
+import io
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,12 @@ Out = Annotated[
     typer.Option(metavar="DIR", help="Write result.json, report.html and exports here."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+
+
+def tolerate_narrow_encodings() -> None:
+    """Windows redirects output in a code page that lacks χ, ε and many labels' letters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(label: str, message: str) -> None:
@@ -35,6 +42,7 @@ def deliver(result: Mapping[str, Any], out: Path | None, as_json: bool) -> None:
 
     from veilfit.report import files, terminal
 
+    tolerate_narrow_encodings()
     refusals = {n: e["refused"] for n, e in result["analyses"].items() if "refused" in e}
     try:
         if out:
