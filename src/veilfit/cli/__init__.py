@@ -12,7 +12,7 @@ import typer
 
 import veilfit
 from veilfit.cli import check, demo, forecast, parties, rehearse, relay, report
-from veilfit.cli.output import REFUSED, say
+from veilfit.cli.output import REFUSED, say, tolerate_narrow_encodings
 from veilfit.errors import VeilfitError
 
 app = typer.Typer(
@@ -47,6 +47,7 @@ def main() -> None:
     # Collections during imports and at exit find nothing, and cost a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    tolerate_narrow_encodings()
     try:
         app(prog_name="veilfit")
     except VeilfitError as error:

@@ -42,7 +42,6 @@ def deliver(result: Mapping[str, Any], out: Path | None, as_json: bool) -> None:
 
     from veilfit.report import files, terminal
 
-    tolerate_narrow_encodings()
     refusals = {n: e["refused"] for n, e in result["analyses"].items() if "refused" in e}
     try:
         if out:
