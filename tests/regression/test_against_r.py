@@ -31,7 +31,7 @@ def assert_within(expected, found, tolerance, path="entry"):
         assert found == pytest.approx(expected, rel=tolerance, abs=1e-13), path
 
 
-def assert_equals_r(case, rows, tolerance=1e-6, **keys):
+def assert_equals_r(case, rows, tolerance=1e-6, /, **keys):
     analysis = {"name": "fit", "model": case["model"], **case["keys"], **keys}
     plan = {"scheme": "masks", "rules": {"min_cell": 1}, "analysis": [analysis]}
     result = veilfit.rehearse(rows, "site").run(plan).to_dict()

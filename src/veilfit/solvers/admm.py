@@ -45,6 +45,8 @@ class Settings:
     adapt: bool
     tolerance: float = TOLERANCE
     max_iterations: int = MAX_ITERATIONS
+    # Where the loss flattens without end, rho would shrink until the local steps fail.
+    least_rho: float = 0.0
 
 
 class SiteIterate(NamedTuple):
@@ -78,7 +80,7 @@ def admm(
             return Solution(z, totals.value, iteration, converged, trace=trace)
         steady, rho = rho == wanted_rho, wanted_rho
         if settings.adapt and iteration and steady and adaptations < _MOST_ADAPTATIONS:
-            wanted_rho = rho * _balance(primal, dual, rho)
+            wanted_rho = max(rho * _balance(primal, dual, rho), settings.least_rho)
             adaptations += wanted_rho != rho
         previous, z = z, penalty.prox(totals.proposals / sites, sites * rho)
         dual = rho * float(np.linalg.norm(z - previous))

@@ -173,6 +173,7 @@ class Fitting(RegressionSite):
             adapt=keys.rho is None,
             tolerance=keys.tolerance or admm.TOLERANCE,
             max_iterations=self.max_iterations,
+            least_rho=curvature / pooled.roster / 1000,
         )
         solver = admm.admm(self.penalty(inner, pooled, l1, l2), pooled.roster, settings, Trace())
         solution = yield from over_sums(solver, replace(channel, basis=inner).propose)
