@@ -48,7 +48,7 @@ class Chunked(FormulaModel[Any]):
         """Whether every answer is a plain sum over rows, and uses no memory between rounds."""
         return False
 
-    def prepare(self, table: Table) -> Sized:
+    def prepare(self, table: Table) -> Any:
         if not (isinstance(table, Streamed) and self.additive):
             return self._prepare(table)
         found = Chunks(table, super().gate_counts(self._no_rows(table)))

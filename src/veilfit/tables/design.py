@@ -56,7 +56,7 @@ def build_design(layout: Layout, table: Table, without: Ints | None = None) -> D
     uncoded = [c == cells.MISSING for c in codes.values()]
     gaps = np.vstack([np.isnan(numbers).T, *uncoded, *map(np.isnan, roles.values())]).T
     names = [*layout.number_columns, *codes, *layout.roles.values()]
-    complete = ~gaps.any(axis=1)
+    complete = np.asarray(~gaps.any(axis=1))
     if without is not None:
         complete[without] = False
     for column, outside in _out_of_range(numbers):

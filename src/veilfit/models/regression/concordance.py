@@ -54,7 +54,7 @@ def _run_ends(values: Ints) -> Ints:
     """For each item, the last of the neighbours that equal it."""
     changes = values[1:] != values[:-1]
     ends: Ints = np.append(np.flatnonzero(changes), len(values) - 1)
-    return ends[np.append(0, np.cumsum(changes))]
+    return np.repeat(ends, np.diff(ends, prepend=-1))
 
 
 def _rising_pairs(key: Ints, first: Floats, second: Floats) -> float:

@@ -147,7 +147,8 @@ def stable_order(keys: Ints) -> Ints:
         return np.argsort((keys - low).astype(np.uint16), kind="stable")
     if int(high - low) * len(keys) < 2**62:
         # Sorting values is much faster than sorting their positions.
-        return np.sort((keys - low) * len(keys) + np.arange(len(keys))) % len(keys)
+        packed: Ints = np.sort((keys - low) * len(keys) + np.arange(len(keys)))
+        return packed % len(keys)
     return np.argsort(keys, kind="stable")
 
 

@@ -26,7 +26,9 @@ class PrivacyKeys(Section):
         if not isinstance(entry, dict):
             return entry
         defaults = {"delta": DEFAULT_DELTA, "colluding": 1}
-        given = {key: entry[key] for key in (*defaults, "expected_rows") if entry.get(key) is not None}
+        given = {
+            key: entry[key] for key in (*defaults, "expected_rows") if entry.get(key) is not None
+        }
         if entry.get("epsilon") is not None:
             return entry | defaults | given
         if given and entry.keys() <= cls.model_fields.keys():
