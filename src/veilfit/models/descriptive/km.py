@@ -14,7 +14,7 @@ from veilfit.privacy.rules import Counts
 from veilfit.sums import fixed
 
 
-class KaplanMeier(Chunked, CurveSite):  # type: ignore[misc]
+class KaplanMeier(Chunked, CurveSite):
     @property
     def additive(self) -> bool:
         return not self.late_entry
