@@ -3,7 +3,9 @@
 import copy
 import hashlib
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,7 +28,9 @@ class SourceLost(DataError):
 
 def name_key(name: object) -> str:
     """What two spellings of one header share."""
-    text = unicodedata.normalize("NFKC", str(name)).translate(_INVISIBLE)
+    text = str(name)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
     return " ".join(text.casefold().split())
 
 
@@ -102,7 +106,15 @@ class Table:
         alike = self._spellings.get(name_key(name), [])
         return [position for position in alike if self.columns[position] == name] or alike
 
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        """The positions of the names that occur once, which spares wide tables the search."""
+        uses = Counter(self.columns)
+        return {name: at for at, name in enumerate(self.columns) if uses[name] == 1}
+
     def positions(self, names: Sequence[str]) -> list[int]:
+        with suppress(KeyError):
+            return list(map(self._exact.__getitem__, names))
         found = {name: self.matches(name) for name in names}
         for name, matches in found.items():
             if len(matches) > 1:
