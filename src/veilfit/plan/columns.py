@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 MAX_LEVELS = 1000
 MAX_LABEL = 300
 # Zero-width spaces and direction marks come along when text is pasted from the web.
-_INVISIBLE = str.maketrans("", "", "\u200b\u200e\u200f\u2060\ufeff")
+INVISIBLE = str.maketrans("", "", "\u200b\u200e\u200f\u2060\ufeff")
 
 Number = int | float
 Level = bool | int | float | str
@@ -87,7 +87,7 @@ Dictionary = Mapping[str, Column]
 
 def level_key(cell: object) -> float | str:
     """What two spellings of one cell share: a number's value, else its text without case."""
-    text = str(cell).translate(_INVISIBLE).strip().casefold()
+    text = str(cell).translate(INVISIBLE).strip().casefold()
     if text in ("true", "false"):
         return float(text == "true")
     try:

@@ -15,11 +15,10 @@ import pandas as pd
 
 from veilfit.arrays import Ints
 from veilfit.errors import DataError, listing, nearest
+from veilfit.plan.columns import INVISIBLE
 from veilfit.tables.hashing import cell_hashes
 
 MOST_LINES = 20
-# Zero-width and direction marks, which come along with pasted text.
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
 class SourceLost(DataError):
@@ -30,7 +29,7 @@ def name_key(name: object) -> str:
     """What two spellings of one header share."""
     text = str(name)
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
+        text = unicodedata.normalize("NFKC", text).translate(INVISIBLE)
     return " ".join(text.casefold().split())
 
 
