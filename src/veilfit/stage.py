@@ -1,8 +1,7 @@
 """Every party of a study in one process, exchanging the bytes that a real study would."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -19,10 +18,6 @@ from veilfit.tables.table import Table
 
 # Called with the round under way.
 OnRound = Callable[[int], None]
-T = TypeVar("T")
-
-# With fewer rows at a site, threads would mostly wait for the interpreter.
-_THREADED_ROWS = 50_000
 
 
 class Stage:
@@ -32,12 +27,10 @@ class Stage:
         self.study = Study.create(plan, lead.public, roster, build)
         self.study.shared = True
         self.coordinator = Coordinator(self.study, lead)
-        # Streamed tables take turns, since they are short of memory.
-        held = sum(table.row_count for table in tables if not table.streamed)
-        large = held >= _THREADED_ROWS * len(tables)
-        self._threaded = large and all(model.thread_safe for model in self.study.models)
-        rows = self._each(lambda table: prepare(self.study, table), tables)
-        self.sites = [Site(self.study, *own) for own in zip(identities, rows, strict=True)]
+        self.sites = [
+            Site(self.study, identity, prepare(self.study, table))
+            for identity, table in zip(identities, tables, strict=True)
+        ]
         # What each site would have told its steward.
         self.notes = {
             f"Site {name!r}: Analysis {model.name!r}: {remark}": None
@@ -56,12 +49,10 @@ class Stage:
         for reply in self.mailbox.receive(LEAD):
             for data in self.coordinator.receive(reply):
                 self.mailbox.send(data)
-        inboxes = [self.mailbox.receive(number) for number in self.study.sites]
-        replies = self._each(
-            lambda site, inbox: list(map(site.receive, inbox)), self.sites, inboxes
-        )
-        for name, answers in zip(self.study.site_names, replies, strict=True):
-            for answer in answers:
+        for number, site in enumerate(self.sites, 1):
+            for data in self.mailbox.receive(number):
+                answer = site.receive(data)
+                name = self.study.site_names[number - 1]
                 self.notes |= dict.fromkeys(f"Site {name!r}: {note}" for note in answer.notes)
                 for analysis, found in answer.findings.items():
                     self.findings.setdefault(analysis, {})[name] = found
@@ -84,13 +75,6 @@ class Stage:
                 else:
                     self.notes[f"Analysis {model.name!r}: {said}"] = None
         return result | {"rehearsal": {"notes": list(self.notes), "findings": self.findings}}
-
-    def _each(self, work: Callable[..., T], *by_site: Sequence[Any]) -> list[T]:
-        """Large sites work side by side, as they would on their own machines."""
-        if not self._threaded:
-            return list(map(work, *by_site))
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(work, *by_site))
 
     def _empty_sites(self, analysis: int) -> list[str]:
         found = []

@@ -65,8 +65,6 @@ class Model(ABC, Generic[Rows]):
 
     # Set by a differentially private analysis.
     spend: Spend | None = None
-    # Whether a rehearsal's sites may use this one object at the same time.
-    thread_safe = False
 
     def __init__(self, analysis: Analysis, plan: Plan) -> None:
         self.name = analysis.name

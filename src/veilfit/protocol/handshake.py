@@ -120,9 +120,8 @@ def forwarded(
     """Messages that came through the lead: one from each sender, in order. Raises ValueError."""
     asked = signed, kind, senders, round, recipient, key
     # A rehearsal's sites share one Study and get the same broadcast, so one checks it for all.
-    last_asked, last_found = study.last_forwarded
-    if last_asked == asked:
-        return cast(list[M], last_found)
+    if study.last_forwarded[0] == asked:
+        return cast(list[M], study.last_forwarded[1])
     messages = []
     for sender, data in zip(senders, signed, strict=True):
         try:

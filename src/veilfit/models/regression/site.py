@@ -33,8 +33,6 @@ from veilfit.tables.design import Design
 
 
 class RegressionSite(Allowance):
-    thread_safe = True
-
     @abstractmethod
     def summarize(self, design: Design, name: str) -> Floats:
         """One of `summaries`, for each row."""
