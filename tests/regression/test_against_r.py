@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from support import DATA, from_r
+from support import DATA, cohort, from_r
 
 import veilfit
 from veilfit.models.regression.predict import predict
@@ -71,3 +71,17 @@ def test_newton_equals_r_within_twelve_rounds(case):
 @pytest.mark.parametrize("case", CASES, ids=named)
 def test_admm_equals_r(case):
     assert_equals_r(case, rows_of(case["data"]), 1e-5, solver="admm", tolerance=1e-8)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic", "poisson"])
+@pytest.mark.parametrize("terms", ["near + far + tiny", "0 + near + tiny"])
+def test_the_pass_for_large_sites_gives_the_same_fit(model, terms, monkeypatch):
+    frames = {
+        name: rows.assign(near=rows.x + 6, far=rows.z + 1e7, tiny=rows.w / 1e9)
+        for name, rows in cohort().items()
+    }
+    fit = getattr(veilfit.rehearse(frames, scheme="masks"), model)
+    ordinary = fit(f"event ~ {terms} + offset(w / 9)", weights="time").summary()
+    monkeypatch.setattr("veilfit.models.regression.glm._MANY_ROWS", 0)
+    large = fit(f"event ~ {terms} + offset(w / 9)", weights="time").summary()
+    assert large.to_numpy() == pytest.approx(ordinary.to_numpy(), rel=1e-7, nan_ok=True)

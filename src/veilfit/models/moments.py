@@ -17,11 +17,13 @@ _SUM_DIGITS, _SQUARE_DIGITS = 2, 3
 SLOTS_PER_COLUMN = _SUM_DIGITS + _SQUARE_DIGITS
 # A smaller spread is within 2^34 of the grid, and counts as none.
 LEAST_SD = 1e-20
+_GLANCE = 1000
 
 
 def site_moments(x: Floats) -> Slots:
     rows, columns = x.shape
-    origin = _origin(x) if rows else np.zeros(columns)
+    # Columns whose first rows already reach zero need no look at the rest.
+    origin = _origin(x) if rows and _origin(x[:_GLANCE]).any() else np.zeros(columns)
     shifted = x - origin if origin.any() else x
     sums = _integers(shifted.sum(axis=0), _FRACTION_BITS)
     squares = _integers(np.einsum("ij,ij->j", shifted, shifted), 2 * _FRACTION_BITS)

@@ -11,7 +11,7 @@ from veilfit.arrays import Bools, Floats
 # A term is aliased when less than this share of the largest curvature is its own.
 _ALIASED = 1e-11
 # A block of this many numbers stays in the cache with its weighted copy.
-_BLOCK = 1 << 16
+_BLOCK = 48_000
 _LEAST_ROWS = 512
 
 

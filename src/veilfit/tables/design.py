@@ -1,6 +1,5 @@
 """A site's usable rows for one analysis, as a design matrix."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,14 +53,19 @@ def build_design(layout: Layout, table: Table, without: Ints | None = None) -> D
     codes = {c: cells.codes(table, c, layout.dictionary[c]) for c in layout.level_columns}
     roles = {key: _role(key, layout, table) for key in layout.roles}
     uncoded = [c == cells.MISSING for c in codes.values()]
-    gaps = np.vstack([np.isnan(numbers).T, *uncoded, *map(np.isnan, roles.values())]).T
-    names = [*layout.number_columns, *codes, *layout.roles.values()]
+    # One cheap pass finds the columns that may hold a gap or a value too large for a sum.
+    with np.errstate(over="ignore"):
+        doubtful = np.flatnonzero(~(np.einsum("ij,ij->j", numbers, numbers) < LIMIT**2)).tolist()
+    empty = [np.isnan(numbers[:, column]) for column in doubtful]
+    flags = [*empty, *uncoded, *map(np.isnan, roles.values())]
+    gaps = np.array(flags, bool).reshape(len(flags), len(numbers)).T
+    names = [*(layout.number_columns[c] for c in doubtful), *codes, *layout.roles.values()]
     complete = np.asarray(~gaps.any(axis=1))
     if without is not None:
         complete[without] = False
-    for column, outside in _out_of_range(numbers):
-        at_fault = np.flatnonzero(outside & complete)
-        _reject_size(table, names[column], numbers[at_fault, column], at_fault)
+    for name, column in zip(names, doubtful, strict=False):
+        at_fault = np.flatnonzero((np.abs(numbers[:, column]) >= LIMIT) & complete)
+        _reject_size(table, name, numbers[at_fault, column], at_fault)
         complete[at_fault] = False
     rows = np.flatnonzero(complete)
     if len(rows) < len(numbers):
@@ -192,13 +196,6 @@ class _Builder:
         inside = np.abs(values) < LIMIT
         _reject_size(self.table, name, values[~inside], self.rows[~inside])
         return np.where(inside, values, 0)
-
-
-def _out_of_range(numbers: Floats) -> Iterator[tuple[int, Bools]]:
-    """The columns that hold a value too large for a sum, each with its rows that do."""
-    low, high = (extreme.reduce(numbers, axis=0, initial=0) for extreme in (np.fmin, np.fmax))
-    for column in np.flatnonzero(np.maximum(-low, high) >= LIMIT).tolist():
-        yield column, np.abs(numbers[:, column]) >= LIMIT
 
 
 def _reject_size(table: Table, name: str, values: Floats, rows: Ints) -> None:

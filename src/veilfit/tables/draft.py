@@ -111,7 +111,8 @@ class _Tally:
         if not labels and (series := table.column(self.name)).dtype.kind in "biuf":
             values = series.to_numpy(float, na_value=np.nan)
             missing = [k for k in map(level_key, self.column.missing or ()) if isinstance(k, float)]
-            values = values[np.isfinite(values) & ~np.isin(values, missing)]
+            if not (known := np.isfinite(values) & ~np.isin(values, missing)).all():
+                values = values[known]
             self.number_cells += len(values)
             if len(self.numbers) <= MAX_LEVELS:
                 self.numbers.update(pd.unique(values)[: MAX_LEVELS + 1].tolist())

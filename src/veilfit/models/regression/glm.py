@@ -11,12 +11,12 @@ from scipy import special
 
 from veilfit.arrays import Floats, Ints
 from veilfit.errors import PlanError
-from veilfit.models.base import Desk, Entry, Lead
+from veilfit.models.base import Desk, Entry, Lead, Query
 from veilfit.models.regression.channel import required
 from veilfit.models.regression.fitting import Pooled
 from veilfit.models.regression.glm_loss import FAMILIES, GlmLoss
 from veilfit.models.regression.lead import Fit, Regression
-from veilfit.models.regression.queries import ALL_ROWS, Basis, Inspect
+from veilfit.models.regression.queries import ALL_ROWS, Basis, Evaluate, Inspect
 from veilfit.models.regression.sample import Sample
 from veilfit.models.regression.site import score_products
 from veilfit.plan.analyses.regression import GlmAnalysis
@@ -25,6 +25,9 @@ from veilfit.solvers import linear
 from veilfit.sums import fixed
 from veilfit.tables.design import Design
 from veilfit.tables.table import Table
+
+# From here on, a pass over the rows outweighs the rest of a round.
+_MANY_ROWS = 20_000
 
 
 class Glm(Regression):
@@ -87,6 +90,19 @@ class Glm(Regression):
         loss = cast(GlmLoss, self.fold_loss(rows, basis, fold, desk))
         for block in linear.row_blocks(len(rows), len(basis.terms)):
             yield loss.part(block), rows.block(basis, block)
+
+    def sums(self, rows: Sample, query: Query, desk: Desk) -> list[Floats]:
+        x = rows.design.x
+        if (
+            isinstance(query, Evaluate)
+            and query.fold == ALL_ROWS
+            and len(query.working) == x.shape[1] + self.intercept
+            and len(x) >= _MANY_ROWS
+        ):
+            loss = cast(GlmLoss, self.fold_loss(rows, query.basis, ALL_ROWS, desk))
+            at = loss.standardized(x, query.basis.centre, query.basis.scale, query.beta)
+            return [np.array([at.value]), at.gradient, linear.triangle(at.hessian)]
+        return super().sums(rows, query, desk)
 
     def inspected(self, terms: int) -> int:
         return self.sums_loglik + self.sandwich * (1 + linear.triangle_size(terms))

@@ -9,6 +9,10 @@ from scipy import special
 
 from veilfit.arrays import Floats, Ints
 from veilfit.solvers import linear
+from veilfit.solvers.problem import Derivatives
+
+# In SDs. A column centred this near zero loses under two digits by being summed as it is.
+_NEAR = 8
 
 
 class Family(NamedTuple):
@@ -78,6 +82,32 @@ class GlmLoss:
     def part(self, rows: slice) -> "GlmLoss":
         columns = self.y[rows], self.offset[rows], self.weights[rows]
         return GlmLoss(self.family, self.order[rows], *columns)
+
+    def standardized(self, x: Floats, centre: Floats, scale: Floats, beta: Floats) -> Derivatives:
+        """For the columns (x - centre) / scale, after a column of ones if `beta` is one longer.
+
+        Converting the sums costs nothing, where converting the rows would take a third of a pass.
+        """
+        ones = len(beta) - x.shape[1]
+        centre, scale = centre[ones:], scale[ones:]
+        shift = np.where(np.abs(centre) > _NEAR * scale, centre, 0)
+        # From the coefficients to those of a constant and of x - shift.
+        to_raw = np.diag(np.append(1, 1 / scale))
+        to_raw[0, 1:] = (shift - centre) / scale
+        to_raw = to_raw[:, 1 - ones :]
+        raw, shifts = to_raw @ beta, shift.any()
+        value, gradient, hessian = 0.0, np.zeros(len(raw)), np.zeros((len(raw), len(raw)))
+        for rows in linear.row_blocks(*x.shape):
+            block = x[rows] - shift if shifts else x[rows]
+            at = self.part(rows).at(block @ raw[1:] + raw[0])
+            value += at.value
+            gradient[0] += at.slope.sum()
+            gradient[1:] += at.slope @ block
+            hessian[0, 0] += at.curvature.sum()
+            hessian[0, 1:] += at.curvature @ block
+            hessian[1:, 1:] += at.hessian(block)
+        hessian[1:, 0] = hessian[0, 1:]
+        return Derivatives(value, gradient @ to_raw, to_raw.T @ hessian @ to_raw)
 
     def first_approximation(self) -> "GlmLoss":
         """A Poisson loss's quadratic approximation around means of y + 0.1, where R starts."""
