@@ -73,29 +73,28 @@ def timed(work: Callable, *arguments: object, repeats: int = REPEATS) -> tuple[f
     return min(times), result
 
 
-def beside_peers(rows: int) -> dict[str, float]:
-    frames, seconds = registry(rows), {}
+def beside_peers(rows: int) -> None:
+    frames = registry(rows)
     pooled = pd.concat([f.assign(site=i) for i, f in enumerate(frames.values())], ignore_index=True)
     for model, name in (("cox", "lifelines"), ("logistic", "glum")):
-        seconds[model], found = timed(ours, model, frames)
+        seconds, found = timed(ours, model, frames)
         theirs, expected = timed(peer, model, pooled)
         print(
-            f"{model}, {rows:,} rows: {seconds[model]:.2f} s, {name} {theirs:.2f} s, ratio "
-            f"{seconds[model] / theirs:.2f}; estimates within {np.abs(found - expected).max():.0e}"
+            f"{model}, {rows:,} rows: {seconds:.2f} s, {name} {theirs:.2f} s, ratio "
+            f"{seconds / theirs:.2f}; estimates within {np.abs(found - expected).max():.0e}"
         )
-    return seconds
 
 
-def ten_times(rows: int, seconds: dict[str, float]) -> None:
-    frames = registry(10 * rows)
+def ten_times(rows: int) -> None:
+    fewer, frames = registry(rows), registry(10 * rows)
     for model in FORMULAS:
-        longer, _ = timed(ours, model, frames, repeats=1)
+        shorter, longer = (timed(ours, model, data, repeats=2)[0] for data in (fewer, frames))
         tracemalloc.start()
         ours(model, frames)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(
-            f"{model}, {10 * rows:,} rows: {longer:.1f} s, {longer / seconds[model]:.1f} times as "
+            f"{model}, {10 * rows:,} rows: {longer:.1f} s, {longer / shorter:.1f} times as "
             f"long; peak memory {peak / (10 * rows * TERMS * 8):.2f} design matrices"
         )
 
@@ -117,5 +116,7 @@ def lasso() -> None:
 
 if __name__ == "__main__":
     size = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
-    ten_times(size, beside_peers(size))
+    beside_peers(size)
+    ten_times(size // 10)
+    ten_times(size)
     lasso()

@@ -77,7 +77,7 @@ def build_design(layout: Layout, table: Table, without: Ints | None = None) -> D
         x=builder.matrix(),
         responses=builder.responses(),
         strata=builder.strata(),
-        offset=sum(map(builder.values, layout.offsets), np.zeros(len(rows))),
+        offset=sum(map(builder.values, layout.offsets), np.broadcast_to(0.0, len(rows))),
         roles={key: values[rows] for key, values in roles.items()},
         rows=rows,
         left_out=len(gaps) - len(rows),
@@ -172,7 +172,7 @@ class _Builder:
         return found
 
     def strata(self) -> Ints:
-        strata, count = np.zeros(len(self.rows), np.int64), 1
+        strata, count = np.broadcast_to(np.int64(0), len(self.rows)), 1
         for variable in self.layout.strata:
             strata = strata * len(variable.levels) + self.levels(variable)
             count *= len(variable.levels)

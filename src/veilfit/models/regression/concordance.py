@@ -22,10 +22,13 @@ def pair_counts(rows: SortedRows, eta: Floats, stratum_starts: Ints) -> Floats:
         return np.zeros(2)
     # A row is an item where it joins the risk sets, and one of opposite weight where it leaves.
     # An event meets exactly the items of its stratum that have a lower `place`.
-    place = np.append(2 * sets.group + rows.event, 2 * sets.leaves)
-    weight = np.append(rows.weights, -rows.weights[sets.leavers])
-    observed = np.append(rows.observed, np.zeros(len(sets.leavers)))
-    by_rank = np.argsort(risk := np.append(eta, eta[sets.leavers]))
+    place, weight, observed, risk = 2 * sets.group + rows.event, rows.weights, rows.observed, eta
+    if len(sets.leavers):
+        place = np.append(place, 2 * sets.leaves)
+        weight = np.append(weight, -weight[sets.leavers])
+        observed = np.append(observed, np.zeros(len(sets.leavers)))
+        risk = np.append(eta, eta[sets.leavers])
+    by_rank = np.argsort(risk)
     if len(stratum_starts) > 1:
         # Later strata rank lower, so that they meet nothing of earlier ones.
         stratum = np.searchsorted(stratum_starts, place // 2, side="right")

@@ -43,7 +43,7 @@ class SortedRows:
 
     def sort(self, order: Ints, event: Bools, offset: Floats, weights: Floats | None) -> None:
         self.order, self.event = order, event[order]
-        self.offset = offset[order]
+        self.offset = offset[order] if offset.any() else np.broadcast_to(0.0, len(order))
         self.weights = np.ones(len(order)) if weights is None else weights[order]
         self.observed = self.weights * self.event
 
@@ -86,6 +86,8 @@ class CoxLoss(SortedRows):
         tied = np.flatnonzero((counts > 1) & efron)
         self.sets = RiskSets(group, leaves, self.event, groups, tied)
         self.ties = Ties(counts, add_by(group, self.observed, groups), tied)
+        # Equal arrays, of which a large site should hold one.
+        self.sets.tie = self.ties.tie
         self.scales = Scales(self.stratum_starts, groups)
 
     def at(self, eta: Floats) -> "CoxAt":
