@@ -10,8 +10,9 @@ from veilfit.arrays import Bools, Floats
 
 # A term is aliased when less than this share of the largest curvature is its own.
 _ALIASED = 1e-11
-# A block of this many numbers stays in the cache with its weighted copy.
-_BLOCK = 48_000
+# A block of this many numbers stays in the cache with its weighted copy. In much smaller ones,
+# NumPy buffers the short columns and takes twice as long.
+_BLOCK = 160_000
 _LEAST_ROWS = 512
 
 
@@ -23,11 +24,19 @@ def row_blocks(rows: int, columns: int) -> Iterator[slice]:
 def gram(x: Floats, weights: Floats) -> Floats:
     """x' diag(weights) x"""
     if x.size <= _BLOCK:
-        return (x * weights[:, None]).T @ x
+        return _block_gram(x, weights)
     total = np.zeros((x.shape[1], x.shape[1]))
     for rows in row_blocks(*x.shape):
-        total += (x[rows] * weights[rows, None]).T @ x[rows]
+        total += _block_gram(x[rows], weights[rows])
     return total
+
+
+def _block_gram(x: Floats, weights: Floats) -> Floats:
+    if weights.min(initial=0) < 0:
+        return (x * weights[:, None]).T @ x
+    # Of a matrix times itself, BLAS works out only one triangle.
+    rooted = x * np.sqrt(weights)[:, None]
+    return rooted.T @ rooted
 
 
 def triangle_size(terms: int) -> int:

@@ -97,16 +97,19 @@ class GlmLoss:
         to_raw = to_raw[:, 1 - ones :]
         raw, shifts = to_raw @ beta, shift.any()
         value, gradient, hessian = 0.0, np.zeros(len(raw)), np.zeros((len(raw), len(raw)))
-        for rows in linear.row_blocks(*x.shape):
+        blocks = list(linear.row_blocks(*x.shape))
+        # Fresh memory for each block would cost as much in page faults as the products do.
+        scratch = np.empty((blocks[0].stop, len(raw)), order="F")
+        for rows in blocks:
             block = x[rows] - shift if shifts else x[rows]
             at = self.part(rows).at(block @ raw[1:] + raw[0])
             value += at.value
             gradient[0] += at.slope.sum()
             gradient[1:] += at.slope @ block
-            hessian[0, 0] += at.curvature.sum()
-            hessian[0, 1:] += at.curvature @ block
-            hessian[1:, 1:] += at.hessian(block)
-        hessian[1:, 0] = hessian[0, 1:]
+            rooted = scratch[: len(block)]
+            np.sqrt(at.curvature, out=rooted[:, 0])
+            np.multiply(block, rooted[:, :1], out=rooted[:, 1:])
+            hessian += rooted.T @ rooted
         return Derivatives(value, gradient @ to_raw, to_raw.T @ hessian @ to_raw)
 
     def first_approximation(self) -> "GlmLoss":
