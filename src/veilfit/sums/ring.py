@@ -70,9 +70,13 @@ def reduce(limbs: Ints) -> NDArray[np.uint32]:
 
 
 def to_bytes(limbs: Ints) -> bytes:
-    """26 bytes a coefficient, limb after limb. Overwrites its argument."""
+    return b"".join(buffers(limbs))
+
+
+def buffers(limbs: Ints) -> list[memoryview]:
+    """26 bytes a coefficient, limb after limb, not yet joined. Overwrites its argument."""
     reduced = reduce(limbs)
-    return b"".join([reduced[0].astype("<u2").data, reduced[1:].data])
+    return [reduced[0].astype("<u2").data, reduced[1:].data]
 
 
 def total(*polynomials: bytes | memoryview) -> Ints:

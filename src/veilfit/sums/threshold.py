@@ -46,8 +46,8 @@ class Threshold(Scheme):
         for start in range(0, len(masked), DEGREE):
             block = masked[start : start + DEGREE]
             u = ring.spectrum(ternary())
-            firsts.append(_blinded(_public(joint_key), u, len(block), block.T))
-            seconds.append(_blinded(_common(self.seed), u, DEGREE))
+            firsts += ring.buffers(_blinded(_public(joint_key), u, len(block), block.T))
+            seconds += ring.buffers(_blinded(_common(self.seed), u, DEGREE))
         return b"".join(firsts + seconds)
 
     def add(self, sealed: Sequence[bytes], count: int) -> tuple[bytes, bytes]:
@@ -77,13 +77,13 @@ class Threshold(Scheme):
         return np.ascontiguousarray(np.concatenate(blocks))
 
 
-def _blinded(key: ring.Spectrum, u: ring.Spectrum, count: int, plain: Slots | None = None) -> bytes:
+def _blinded(key: ring.Spectrum, u: ring.Spectrum, count: int, plain: Slots | None = None) -> Ints:
     """key * u + e + 2^80 * plain."""
     limbs = ring.multiply(key, u, count)
     limbs[0] += error(count)
     if plain is not None:
         limbs[_PLAINTEXT] += plain
-    return ring.to_bytes(limbs)
+    return limbs
 
 
 def ternary() -> Ints:
@@ -97,7 +97,8 @@ def ternary() -> Ints:
 
 def error(count: int) -> Ints:
     """Centred binomial coefficients: the heads among 42 coins, less 21."""
-    coins = np.ndarray((count,), "<u8", os.urandom(6 * count + 2), strides=(6,))
+    # A fresh key from the system, expanded: asking it for every coin takes a sixth of a sealing.
+    coins = np.frombuffer(masks.expand(os.urandom(32), 8 * count), "<u8")
     heads = np.bitwise_count(coins & np.uint64(2 ** (2 * ERROR_COINS) - 1))
     return np.asarray(heads, np.int64) - ERROR_COINS
 
