@@ -10,7 +10,8 @@ ROWS = [[f"p{i}", i + 0.5, 10 * i] for i in range(1, 7)]
 
 
 def saved(export, rows, ending):
-    frame, path = pd.DataFrame(rows, columns=["id", "y", "x"]), export.folder / f"site.{ending}"
+    padded = [row + [None] * (3 - len(row)) for row in rows]
+    frame, path = pd.DataFrame(padded, columns=["id", "y", "x"]), export.folder / f"site.{ending}"
     (frame.to_csv if ending == "csv" else frame.to_excel)(path, index=False)
     return path
 
