@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -145,3 +146,16 @@ def test_the_latex_compiles(reported, tmp_path, engine, wording, tables):
         command = [program(engine), "-interaction=nonstopmode", "-halt-on-error", "table.tex"]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=300)
         assert "Missing character" not in (tmp_path / "table.log").read_text(errors="replace")
+
+
+def test_a_font_installed_after_matplotlibs_first_use_is_found():
+    script = """
+import matplotlib
+from matplotlib.font_manager import fontManager
+from veilfit.report.fonts import families_for
+
+own = matplotlib.get_data_path()
+fontManager.ttflist = [font for font in fontManager.ttflist if font.fname.startswith(own)]
+print(families_for("\\u5e74").popitem()[1])
+"""
+    assert "CJK" in subprocess.check_output([sys.executable, "-c", script], text=True)

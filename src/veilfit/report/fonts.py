@@ -1,6 +1,7 @@
 """Which installed fonts can show a text. Matplotlib's own lacks most scripts of Asia."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 
 from matplotlib import font_manager, ft2font
@@ -13,8 +14,6 @@ def families_for(characters: Iterable[str]) -> dict[str, str | None]:
     found: dict[str, str | None] = dict.fromkeys(characters)
     wanted = set(found)
     for family, path in _candidates() if wanted else ():
-        if not wanted:
-            break
         try:
             font = ft2font.FT2Font(path)
         except (OSError, RuntimeError):
@@ -24,19 +23,29 @@ def families_for(characters: Iterable[str]) -> dict[str, str | None]:
         if shown and font.scalable:
             found |= dict.fromkeys(shown, family)
             wanted -= shown
+        if not wanted:
+            break
     return found
 
 
+def _candidates() -> Iterator[tuple[str, str]]:
+    yield DEFAULT, font_manager.findfont(DEFAULT)
+    yield from _installed()
+
+
 @cache
-def _candidates() -> list[tuple[str, str]]:
-    """Each family's plainest face: the default first, then those without serifs."""
+def _installed() -> list[tuple[str, str]]:
+    """Each family's plainest face, those without serifs first."""
+    manager = font_manager.fontManager
+    # Matplotlib saves its list on first use, and misses every font that is installed later.
+    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
+        # A damaged font fails in many ways, and Matplotlib's own scan skips them all too.
+        with suppress(Exception):
+            manager.addfont(path)
     faces: dict[str, str] = {}
-    installed = font_manager.fontManager.ttflist
-    for font in sorted(installed, key=lambda f: (f.style != "normal", f.weight != 400, f.fname)):
+    listed = manager.ttflist
+    for font in sorted(listed, key=lambda f: (f.style != "normal", f.weight != 400, f.fname)):
         # That font has a placeholder for every character.
         if not font.name.replace(" ", "").lstrip(".").startswith("LastResort"):
             faces.setdefault(font.name, font.fname)
-    return sorted(
-        faces.items(),
-        key=lambda face: (face[0] != DEFAULT, "Sans" not in face[0], "Mono" in face[0], face[0]),
-    )
+    return sorted(faces.items(), key=lambda face: ("Sans" not in face[0], "Mono" in face[0], face))
