@@ -66,10 +66,11 @@ def test_kills_change_nothing_and_draw_no_second_answer(group, seed):
             elif victim in running:
                 running[victim].kill()
         for party, process in list(running.items()):
-            if process.exitcode == -signal.SIGKILL:
+            # Read once: a process can die between two looks.
+            if (status := process.exitcode) == -signal.SIGKILL:
                 running[party], kills = start(party), kills + 1
-            elif process.exitcode is not None:
-                assert process.exitcode == 0, group.printed(party)
+            elif status is not None:
+                assert status == 0, group.printed(party)
                 results.append(group.printed(party, running.pop(party)).json)
                 if party == "lead":
                     # One that came back after the end may have found the relay down.
