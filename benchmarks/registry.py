@@ -11,6 +11,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from lifelines import CoxPHFitter
 import veilfit
 from veilfit.demos import DATA
 
-TERMS, SITES, REPEATS, L1 = 20, 3, 3, 15
+TERMS, SITES, REPEATS, L1 = 20, 3, 7, 15
 NAMES = [f"x{term}" for term in range(TERMS)]
 FORMULAS = {
     "cox": f"Surv(time, event) ~ {' + '.join(NAMES)}",
@@ -63,22 +64,22 @@ def peer(model: str, pooled: pd.DataFrame) -> np.ndarray:
     return glum.fit(pooled[NAMES], pooled["event"]).coef_
 
 
-def timed(work: Callable, *arguments: object, repeats: int = REPEATS) -> tuple[float, object]:
-    """The least of several times, and the result."""
-    times = []
-    for _ in range(repeats):
+def timed(*jobs: Callable[[], object]) -> tuple[np.ndarray, list]:
+    """Each job's median seconds, and its result. They take turns, so a slow spell hits them all."""
+    times, results = np.empty((REPEATS, len(jobs))), [None] * len(jobs)
+    for repeat, job in np.ndindex(times.shape):
         start = time.perf_counter()
-        result = work(*arguments)
-        times.append(time.perf_counter() - start)
-    return min(times), result
+        results[job] = jobs[job]()
+        times[repeat, job] = time.perf_counter() - start
+    return np.median(times, axis=0), results
 
 
 def beside_peers(rows: int) -> None:
     frames = registry(rows)
     pooled = pd.concat([f.assign(site=i) for i, f in enumerate(frames.values())], ignore_index=True)
     for model, name in (("cox", "lifelines"), ("logistic", "glum")):
-        seconds, found = timed(ours, model, frames)
-        theirs, expected = timed(peer, model, pooled)
+        jobs = partial(ours, model, frames), partial(peer, model, pooled)
+        (seconds, theirs), (found, expected) = timed(*jobs)
         print(
             f"{model}, {rows:,} rows: {seconds:.2f} s, {name} {theirs:.2f} s, ratio "
             f"{seconds / theirs:.2f}; estimates within {np.abs(found - expected).max():.0e}"
@@ -88,7 +89,7 @@ def beside_peers(rows: int) -> None:
 def ten_times(rows: int) -> None:
     fewer, frames = registry(rows), registry(10 * rows)
     for model in FORMULAS:
-        shorter, longer = (timed(ours, model, data, repeats=2)[0] for data in (fewer, frames))
+        shorter, longer = timed(partial(ours, model, fewer), partial(ours, model, frames))[0]
         tracemalloc.start()
         ours(model, frames)
         peak = tracemalloc.get_traced_memory()[1]
@@ -105,7 +106,8 @@ def lasso() -> None:
         s: f.drop(columns="subgroup").copy() for s, f in pd.read_csv(path).groupby("subgroup")
     }
     keys = {"ties": "breslow", "l1": L1, "max_terms_per_row": 30}
-    seconds, fit = timed(lambda: veilfit.rehearse(frames).cox("Surv(time, status) ~ .", **keys))
+    formula = "Surv(time, status) ~ ."
+    (seconds,), (fit,) = timed(lambda: veilfit.rehearse(frames).cox(formula, **keys))
     printed = subprocess.check_output(["Rscript", "-", path, str(L1)], input=GLMNET, text=True)
     theirs, nonzero = map(float, printed.split())
     print(
