@@ -32,6 +32,7 @@ class _Scratch(threading.local):
 
     def __init__(self) -> None:
         self.folded = np.empty((len(LIMB_BITS), _HALF), np.complex128)
+        self.product = np.empty((len(LIMB_BITS), DEGREE), np.int64)
 
 
 _scratch = _Scratch()
@@ -47,7 +48,7 @@ def spectrum(coefficients: Ints) -> Spectrum:
 
 
 def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
-    """The first `count` coefficients of a product."""
+    """The first `count` coefficients of a product, which this thread's next one overwrites."""
     folded = np.multiply(limbs, ternary, out=_scratch.folded)
     np.fft.ifft(folded, norm="forward", out=folded)
     low = min(count, _HALF)
@@ -55,7 +56,7 @@ def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
     folded *= _UNTWIST[:low]
     parts = folded.view(np.float64)
     np.rint(parts, out=parts)
-    product = np.empty((len(LIMB_BITS), count), np.int64)
+    product = _scratch.product[:, :count]
     product[:, :low] = folded.real
     product[:, low:] = folded.imag[:, : count - low]
     return product
@@ -63,20 +64,28 @@ def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
 
 def reduce(limbs: Ints) -> NDArray[np.uint32]:
     """The same polynomial with every limb within its width. Overwrites its argument."""
-    for limb, bits in enumerate(LIMB_BITS[:-1]):
-        limbs[limb + 1] += limbs[limb] >> bits
+    _carry(limbs)
     limbs[0] &= 0xFFFF
     return limbs.astype("<u4")
 
 
+def _carry(limbs: Ints) -> None:
+    for limb, bits in enumerate(LIMB_BITS[:-1]):
+        limbs[limb + 1] += limbs[limb] >> bits
+
+
 def to_bytes(limbs: Ints) -> bytes:
-    return b"".join(buffers(limbs))
+    out = bytearray(limbs.shape[1] * COEFFICIENT_BYTES)
+    write(limbs, memoryview(out))
+    return bytes(out)
 
 
-def buffers(limbs: Ints) -> list[memoryview]:
-    """26 bytes a coefficient, limb after limb, not yet joined. Overwrites its argument."""
-    reduced = reduce(limbs)
-    return [reduced[0].astype("<u2").data, reduced[1:].data]
+def write(limbs: Ints, out: memoryview) -> None:
+    """26 bytes a coefficient, limb after limb, at the start of `out`. Overwrites `limbs`."""
+    _carry(limbs)
+    count = limbs.shape[1]
+    np.frombuffer(out, "<u2", count)[:] = limbs[0]
+    np.frombuffer(out, "<u4", limbs[1:].size, 2 * count).reshape(-1, count)[:] = limbs[1:]
 
 
 def total(*polynomials: bytes | memoryview) -> Ints:

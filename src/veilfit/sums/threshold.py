@@ -8,6 +8,7 @@ total       round((sum of first parts + sum of shares) / 2^80)
 A vector is cut into blocks of 8,192 slots. Only used coefficients of first parts and shares travel.
 """
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -42,13 +43,16 @@ class Threshold(Scheme):
 
     def seal(self, joint_key: bytes, masked: Slots) -> bytes:
         require_size([joint_key], _POLYNOMIAL_BYTES)
-        firsts, seconds = [], []
-        for start in range(0, len(masked), DEGREE):
-            block = masked[start : start + DEGREE]
-            u = ring.spectrum(ternary())
-            firsts += ring.buffers(_blinded(_public(joint_key), u, len(block), block.T))
-            seconds += ring.buffers(_blinded(_common(self.seed), u, DEGREE))
-        return b"".join(firsts + seconds)
+        public, split = _public(joint_key), len(masked) * COEFFICIENT_BYTES
+        # Written in place: joining pieces would cost half as much again in page faults.
+        sealed = io.BytesIO(bytes(split + _challenge_bytes(len(masked))))
+        with sealed.getbuffer() as out:
+            for start in range(0, len(masked), DEGREE):
+                block, at = masked[start : start + DEGREE], start * COEFFICIENT_BYTES
+                u = ring.spectrum(ternary())
+                ring.write(_blinded(public, u, len(block), block.T), out[at:])
+                ring.write(_blinded(_common(self.seed), u, DEGREE), out[split + at :])
+        return sealed.getvalue()
 
     def add(self, sealed: Sequence[bytes], count: int) -> tuple[bytes, bytes]:
         split = count * COEFFICIENT_BYTES
