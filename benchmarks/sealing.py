@@ -10,6 +10,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -64,11 +65,13 @@ def beside_openfhe() -> None:
         return openfhe.Serialize(sealed, openfhe.BINARY)
 
     sites = Sites("threshold")
-    peer = seconds(encrypt, 50)
-    print(f"OpenFHE: {1000 * peer:.1f} ms to encode, encrypt and serialise 8,192 values")
     # The check slot takes one of a block's 8,192, so the last value starts a second block.
-    for count in (8191, 8192):
-        ours = seconds(lambda count=count: sites.seal(0, values[:count]), 50)
+    counts = 8191, 8192
+    jobs = [encrypt, *(partial(sites.seal, 0, values[:count]) for count in counts)]
+    # They take turns, so that a slow spell of the machine hits them all.
+    peer, *times = np.median([[seconds(job, 5) for job in jobs] for _ in range(50)], axis=0)
+    print(f"OpenFHE: {1000 * peer:.1f} ms to encode, encrypt and serialise 8,192 values")
+    for count, ours in zip(counts, times, strict=True):
         print(f"veilfit, {count:,} values: {1000 * ours:.1f} ms, {ours / peer:.2f} of its time")
 
 

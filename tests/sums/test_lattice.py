@@ -67,7 +67,8 @@ def test_keys_ciphertexts_and_shares_match_flint(draws):
 
 
 @pytest.mark.parametrize("signs", ["ones", "alternating", "random"])
-def test_the_largest_products_round_with_a_wide_margin(signs, monkeypatch):
+@pytest.mark.parametrize("count", [1, 4, 5, N])
+def test_the_largest_products_round_with_a_wide_margin(signs, count, monkeypatch):
     ternary = {"ones": np.ones(N, int), "alternating": (-1) ** np.arange(N)}.get(signs)
     ternary = threshold.ternary() if ternary is None else ternary
     errors, rint = [], np.rint
@@ -78,8 +79,8 @@ def test_the_largest_products_round_with_a_wide_margin(signs, monkeypatch):
 
     monkeypatch.setattr(np, "rint", measured)
     largest = ring.total(b"\xff" * 26 * N)
-    product = ring.multiply(ring.spectrum(largest), ring.spectrum(ternary))
-    assert (integers(product) == times(integers(largest), ternary)).all()
+    product = ring.multiply(ring.spectrum(largest), ring.spectrum(ternary), count)
+    assert (integers(product) == times(integers(largest), ternary)[:count]).all()
     assert errors[0] < 0.1
 
 

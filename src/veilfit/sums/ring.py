@@ -25,6 +25,9 @@ _HALF = DEGREE // 2
 # multiplication modulo X^4096 - i cyclic.
 _TWIST = np.exp(1j * np.pi * np.arange(_HALF) / DEGREE)
 _UNTWIST = _TWIST.conj() / _HALF
+# This few terms of an inverse transform cost less as plain sums.
+_FEW = 4
+_FIRST_TERMS = np.exp(2j * np.pi * np.outer(range(_FEW), range(_HALF)) / _HALF)
 
 
 class _Scratch(threading.local):
@@ -49,8 +52,11 @@ def spectrum(coefficients: Ints) -> Spectrum:
 
 def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
     """The first `count` coefficients of a product, which this thread's next one overwrites."""
-    folded = np.multiply(limbs, ternary, out=_scratch.folded)
-    np.fft.ifft(folded, norm="forward", out=folded)
+    if count <= _FEW:
+        folded = np.vecdot((_FIRST_TERMS[:count] * ternary).conj(), limbs[:, None])
+    else:
+        folded = np.multiply(limbs, ternary, out=_scratch.folded)
+        np.fft.ifft(folded, norm="forward", out=folded)
     low = min(count, _HALF)
     folded = folded[:, :low]
     folded *= _UNTWIST[:low]
