@@ -1,7 +1,7 @@
 """The ring Z_q[X]/(X^8192 + 1) with q = 2^208, as arrays of seven limbs by coefficients.
 
 The lowest limb has 16 bits and the others 32, so the top four are exactly a 128-bit slot.
-Limbs may run over or below their width until `reduce` carries them.
+Limbs may run over or below their width until they are carried and cast.
 
 The only product needed is by a ternary polynomial. Limb by limb it stays under 2^45, and a
 float64 FFT computes it to well within 1/2 (the tests measure the margin), so it rounds exactly.
@@ -68,14 +68,8 @@ def multiply(limbs: Spectrum, ternary: Spectrum, count: int = DEGREE) -> Ints:
     return product
 
 
-def reduce(limbs: Ints) -> NDArray[np.uint32]:
-    """The same polynomial with every limb within its width. Overwrites its argument."""
-    _carry(limbs)
-    limbs[0] &= 0xFFFF
-    return limbs.astype("<u4")
-
-
-def _carry(limbs: Ints) -> None:
+def carry(limbs: Ints) -> None:
+    """Add each limb's overflow to the next. Casting a limb to its width then reduces it."""
     for limb, bits in enumerate(LIMB_BITS[:-1]):
         limbs[limb + 1] += limbs[limb] >> bits
 
@@ -88,7 +82,7 @@ def to_bytes(limbs: Ints) -> bytes:
 
 def write(limbs: Ints, out: memoryview) -> None:
     """26 bytes a coefficient, limb after limb, at the start of `out`. Overwrites `limbs`."""
-    _carry(limbs)
+    carry(limbs)
     count = limbs.shape[1]
     np.frombuffer(out, "<u2", count)[:] = limbs[0]
     np.frombuffer(out, "<u4", limbs[1:].size, 2 * count).reshape(-1, count)[:] = limbs[1:]

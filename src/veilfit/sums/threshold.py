@@ -77,7 +77,8 @@ class Threshold(Scheme):
         blocks = []
         for noisy in _block_totals([memoryview(data) for data in (sealed_total, *shares)]):
             noisy[2] += 1 << 31
-            blocks.append(ring.reduce(noisy)[_PLAINTEXT].T)
+            ring.carry(noisy)
+            blocks.append(noisy[_PLAINTEXT].astype("<u4").T)
         return np.ascontiguousarray(np.concatenate(blocks))
 
 
