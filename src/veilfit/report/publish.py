@@ -1,10 +1,12 @@
 """report.html, and the tables and figures beside it."""
 
 import base64
+import re
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from veilfit.errors import listing
 from veilfit.report import account
 from veilfit.report.exports import as_csv, as_docx
 from veilfit.report.figures import Chart
@@ -16,6 +18,7 @@ from veilfit.report.subject import Document
 from veilfit.report.tables import TextTable
 
 _FORMAT_NAMES = {"docx": "Word", "tex": "LaTeX"}
+_EXPORT = re.compile(r"(?P<stem>[^-]+)(-.+\.(csv|docx|tex|svg|pdf|png)|\.safetensors)")
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class _Shown:
 
 
 def publish(result: Document, folder: Path) -> list[str]:
-    """Returns what went wrong with the figures, if anything did."""
+    """Returns warnings: of figures that went wrong, and of exports from an earlier run."""
     publisher = _Publisher(folder)
     sections = list(map(publisher.section, outline(result)))
     subtitle = f"{result['sites']} sites, {result['rounds']} rounds, veilfit {result['veilfit']}"
@@ -50,13 +53,20 @@ def publish(result: Document, folder: Path) -> list[str]:
         sections=sections,
     )
     write_whole(folder / "report.html", page)
-    return [f"Analysis {s.section.heading!r}: {said}" for s in sections for said in s.problems]
+    warnings = [f"Analysis {s.section.heading!r}: {said}" for s in sections for said in s.problems]
+    if stale := publisher.stale({shown.section.stem for shown in sections}):
+        warnings.append(
+            f"{folder} also holds {listing(stale)}, which this result did not write. If an earlier "
+            "run did, they are out of date: use a new folder."
+        )
+    return warnings
 
 
 class _Publisher:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._figure_numbers = count(1)
+        self._written: set[str] = set()
 
     def section(self, section: Section) -> _Shown:
         shown = _Shown(section)
@@ -81,6 +91,11 @@ class _Publisher:
             name = self._write(f"{section.stem}.safetensors", base64.b64decode(section.weights))
             shown.files["The network's weights (safetensors)"] = name
         return shown
+
+    def stale(self, stems: set[str]) -> list[str]:
+        """Files that their names would pass off as this result's exports."""
+        others = sorted({path.name for path in self._folder.glob("*")} - self._written)
+        return [name for name in others if (m := _EXPORT.fullmatch(name)) and m["stem"] in stems]
 
     def _table(self, section: Section, table: TextTable) -> _Item:
         caption = table.title if section.stem in RESERVED else f"{section.heading}. {table.title}"
@@ -111,6 +126,7 @@ class _Publisher:
 
     def _write(self, name: str, data: bytes) -> str:
         write_whole(self._folder / name, data)
+        self._written.add(name)
         return name
 
 
