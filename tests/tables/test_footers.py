@@ -25,6 +25,8 @@ def saved(export, rows, ending):
         ([[], ["Mean", 4, 35], ["SD", 1.9, 18.7]], [9, 10]),
         ([["Sum", 24, 210], ["Median", 4, 35]], [8, 9]),
         ([[None, 24, 210]], [8]),
+        ([[None, 4, 35]], [8]),
+        ([["平均", 4.01, 35], ["note"]], [8, 9]),
         ([["合計", 24, 210], ["note"]], [8, 9]),
     ],
 )
@@ -42,6 +44,7 @@ def test_a_footer_is_refused_with_the_option_that_drops_it(export, ending, foote
         [["SD", 1, 2]],
         [["total", 1, 2], ["p8", 1, 2]],
         [["p7", 1, 210]],
+        [["p7", 4, 36]],
         [["Total gastrectomy", 1, 2]],
     ],
 )

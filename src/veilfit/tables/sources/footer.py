@@ -1,11 +1,12 @@
 """Totals and averages below a table. Their label may sit in a column that nothing checks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from veilfit.arrays import Floats
 from veilfit.tables.sources.grid import Row
 from veilfit.tables.sources.request import Request
 from veilfit.tables.table import name_key
@@ -13,6 +14,7 @@ from veilfit.tables.table import name_key
 # A footer is looked for in this many last rows.
 TAIL_ROWS = 20
 _SUMMED_COLUMNS = 30
+_LEAST_ABOVE = 5
 
 _SUMMARY = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt(ergebnis|summe)?|mean|median"
@@ -36,6 +38,8 @@ def without_summaries(
             first = back, f"starts with {row.filled[0]!r:.40}"
         elif _adds_up(frame, len(frame) - back):
             first = back, "holds the sums of the rows above"
+        elif _averages(frame, len(frame) - back):
+            first = back, "holds the means of the rows above"
         elif not (_STATISTIC.fullmatch(label) or set(row.filled) == row.words):
             break
     if first is None:
@@ -58,12 +62,31 @@ def _label(row: Row) -> str:
 def _adds_up(frame: pd.DataFrame, row: int) -> bool:
     """Whether two columns, or more, hold their sum in this row. One could do so by chance."""
     sums = 0
-    for position, cell in enumerate(frame.iloc[row, :_SUMMED_COLUMNS].tolist()):
-        if isinstance(cell, int | float) and cell and np.isfinite(cell):
-            above = pd.to_numeric(frame.iloc[:row, position], errors="coerce").to_numpy(float)
-            above = above[np.isfinite(above) & (above != 0)]
-            if len(above) >= 5 and (above > 0).all():
-                if cell < above.max():
-                    return False
-                sums += bool(np.isclose(cell, above.sum(), 1e-3, 0))
+    for cell, above in _numbers(frame, row):
+        above = above[above != 0]
+        if cell and len(above) >= _LEAST_ABOVE and (above > 0).all():
+            if cell < above.max():
+                return False
+            sums += bool(np.isclose(cell, above.sum(), 1e-3, 0))
     return sums >= 2
+
+
+def _averages(frame: pd.DataFrame, row: int) -> bool:
+    """Whether every column that varies holds its mean in this row, to a hundredth of its SD."""
+    unseen = 0
+    for cell, above in _numbers(frame, row):
+        if len(above) >= _LEAST_ABOVE and above.min() < above.max():
+            with np.errstate(all="ignore"):
+                if not abs(cell - above.mean()) <= 0.01 * above.std() < np.inf:
+                    return False
+            unseen += cell not in above
+    # In columns of few values, such as counts, a person can be at every mean by chance.
+    return unseen >= 2
+
+
+def _numbers(frame: pd.DataFrame, row: int) -> Iterator[tuple[float, Floats]]:
+    """Each number in this row, with the numbers above it."""
+    for position, cell in enumerate(frame.iloc[row, :_SUMMED_COLUMNS].tolist()):
+        if isinstance(cell, int | float) and np.isfinite(cell):
+            above = pd.to_numeric(frame.iloc[:row, position], errors="coerce").to_numpy(float)
+            yield cell, above[np.isfinite(above)]
