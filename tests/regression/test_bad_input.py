@@ -24,6 +24,7 @@ SHARED = {"baseline": "shared", "grid": {"step": 1, "end": 30}}
         ("logistic", "I(event + 1) ~ x", {}, DataError, "is 2, not 0 or 1"),
         ("poisson", "x ~ z", {}, DataError, "count x .* negative"),
         ("linear", "y ~ z", {"weights": "x"}, DataError, "weight x .* negative"),
+        ("linear", "y ~ z", {"weights": "zero"}, AnalysisRefused, "in zero, or weights of 0"),
         ("linear", "log(count) ~ x", {}, DataError, r"log\(count\) is -inf"),
         ("cox", "Surv(z, time, event) ~ x", {}, DataError, "time .* not after its start z"),
         ("logistic", "I(x > 9) ~ z", {}, AnalysisRefused, "no event"),
@@ -44,7 +45,7 @@ SHARED = {"baseline": "shared", "grid": {"step": 1, "end": 30}}
     ],
 )
 def test_the_message_names_the_cause(model, formula, keys, error, said):
-    rows = trial().assign(answer=["no", "yes"] * 60)
+    rows = trial().assign(answer=["no", "yes"] * 60, zero=0)
     with pytest.raises(error, match=said):
         fit(model, rows, formula, **keys)
 
@@ -118,6 +119,8 @@ def test_predictions_keep_the_index_and_skip_rows_with_a_gap():
     )
     with pytest.raises(PlanError, match="response, link"):
         found.predict(new, type="survival")
+    with pytest.raises(PlanError, match="predicts the types"):
+        found.predict(new, type=["link"])
 
 
 BASIS = Basis(np.arange(2), np.zeros(2), np.ones(2))

@@ -59,7 +59,8 @@ def build_design(layout: Layout, table: Table, without: Ints | None = None) -> D
     empty = [np.isnan(numbers[:, column]) for column in doubtful]
     flags = [*empty, *uncoded, *map(np.isnan, roles.values())]
     gaps = np.array(flags, bool).reshape(len(flags), len(numbers)).T
-    names = [*(layout.number_columns[c] for c in doubtful), *codes, *layout.roles.values()]
+    names = [*(layout.number_columns[c] for c in doubtful), *codes]
+    names += [name + ", or weights of 0" * (key == "weights") for key, name in layout.roles.items()]
     complete = np.asarray(~gaps.any(axis=1))
     if without is not None:
         complete[without] = False

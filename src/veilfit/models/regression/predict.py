@@ -34,7 +34,7 @@ def predict(
     """
     cox = entry["model"] == "cox"
     types = ("link", "risk", "survival") if cox else ("response", "link")
-    type = {None: types[0], "lp": "link"}.get(type, type)
+    type = types[0] if type is None else "link" if type == "lp" else type
     if type not in types:
         raise PlanError(f"This model predicts the types {listing(types)}, not {type!r}.")
     if times is not None and type != "survival":
