@@ -57,3 +57,10 @@ def test_sparse_counts_are_no_summary(export):
     for _ in range(50):
         rows = [[f"p{i}", *rng.poisson(0.7, 2)] for i in range(12)]
         assert export.table(saved(export, rows, "csv")).row_count == 12
+
+
+def test_a_huge_amount_above_makes_no_row_look_average(export):
+    amounts = np.random.default_rng(0).lognormal(size=(20_000, 2))
+    amounts[0] = 1e9
+    rows = [[f"p{i}", *pair] for i, pair in enumerate(amounts)]
+    assert export.table(saved(export, rows, "csv")).row_count == len(rows)

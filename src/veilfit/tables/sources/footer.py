@@ -72,12 +72,14 @@ def _adds_up(frame: pd.DataFrame, row: int) -> bool:
 
 
 def _averages(frame: pd.DataFrame, row: int) -> bool:
-    """Whether every column that varies holds its mean in this row, to a hundredth of its SD."""
+    """Whether every column that varies holds its mean in this row, to 1% of its spread."""
     unseen = 0
     for cell, above in _numbers(frame, row):
         if len(above) >= _LEAST_ABOVE and above.min() < above.max():
             with np.errstate(all="ignore"):
-                if not abs(cell - above.mean()) <= 0.01 * above.std() < np.inf:
+                # Not the SD: one huge amount would put every other row within 1% of that.
+                spread = np.abs(above - above.mean()).mean()
+                if not abs(cell - above.mean()) <= 0.01 * spread < np.inf:
                     return False
             unseen += cell not in above
     # In columns of few values, such as counts, a person can be at every mean by chance.
