@@ -80,7 +80,7 @@ class _Publisher:
         if figures and (unshown := _unshown(section.charts[0].words)):
             shown.problems.append(
                 f"No installed font has {unshown[:20]!r}, which figures show as boxes. Install "
-                "one, such as Noto, delete Matplotlib's font cache and run `veilfit report`."
+                "one, such as Noto, and run `veilfit report`."
             )
         # The main table and its figures come before the checks.
         shown.items.extend([*tables[:1], *figures, *tables[1:]])
