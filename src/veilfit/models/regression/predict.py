@@ -34,7 +34,10 @@ def predict(
     """
     cox = entry["model"] == "cox"
     types = ("link", "risk", "survival") if cox else ("response", "link")
-    type = types[0] if type is None else "link" if type == "lp" else type
+    if type is None:
+        type = types[0]
+    elif type == "lp":
+        type = "link"
     if type not in types:
         raise PlanError(f"This model predicts the types {listing(types)}, not {type!r}.")
     if times is not None and type != "survival":
