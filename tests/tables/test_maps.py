@@ -68,3 +68,10 @@ def test_one_map_serves_plans_that_use_part_of_it(export):
 def test_bad_maps(export, site_map, message):
     with pytest.raises(DataError, match=message):
         export.x("y,x,Alter\n1,2,3\n", site_map)
+
+
+def test_a_column_is_confirmed_by_the_plans_name(export):
+    site_map = '[columns]\nx = { name = "Alter", confirmed = true }'
+    table = export.table(export.write(EXPORT), "Ergebnis ~ x", site_map)
+    assert table.confirmed("x")
+    assert not table.confirmed("Ergebnis")

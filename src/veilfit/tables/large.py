@@ -140,9 +140,6 @@ class Streamed(Table):
                 pass
         return self._seen[0]
 
-    def _column_digest(self, name: str) -> bytes:
-        return self._first_pass().sums[self.positions([name])[0]].to_bytes(8, "little")
-
     def changed(self) -> SourceLost:
         return SourceLost(
             f"Site {self.site!r}: the table changed during the study, and totals over different "
@@ -151,7 +148,7 @@ class Streamed(Table):
 
 
 def joined(frames: list[pd.DataFrame], ordered: bool) -> pd.DataFrame:
-    """One frame. Rows in no promised order get one, since folds and digests go by position."""
+    """One frame. Rows in no promised order get one, since folds go by position."""
     frame = pd.concat(frames) if len(frames) > 1 else frames[0]
     if ordered:
         return frame

@@ -62,7 +62,8 @@ class Renaming:
             # Once codes are mapped, they no longer mean what the labels say.
             if request.labels.get(self.header[position]) and not self._entry(name).codes
         }
-        return Origin(self.aliases, labels, request.unread, request.notes)
+        confirmed = frozenset(key for key, entry in self.entries.items() if entry.confirmed)
+        return Origin(self.aliases, labels, request.unread, request.notes, confirmed)
 
     def apply(self, frame: pd.DataFrame, typed: bool) -> pd.DataFrame:
         """In a `typed` source, numbers inside text columns have not been read yet."""

@@ -23,6 +23,8 @@ class MappedColumn(Section):
     # From the export's values to the plan's.
     codes: dict[str, Level] = Field(default_factory=dict)
     missing: list[Level] = Field(default_factory=list)
+    # The steward has looked at the column, so a doubt about its coding or unit stops nothing.
+    confirmed: bool = False
 
     @model_validator(mode="after")
     def _one_meaning_each(self) -> "MappedColumn":

@@ -1,7 +1,6 @@
 """One site's rows, and how messages point into them."""
 
 import copy
-import hashlib
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ import pandas as pd
 from veilfit.arrays import Ints
 from veilfit.errors import DataError, listing, nearest
 from veilfit.plan.columns import INVISIBLE
-from veilfit.tables.hashing import cell_hashes
+from veilfit.tables.digest import digest_of
 
 MOST_LINES = 20
 
@@ -45,6 +44,8 @@ class Origin:
     unread: Sequence[str] = ()
     # For the steward: choices made in reading.
     notes: Sequence[str] = ()
+    # The columns whose coding and unit the steward has confirmed.
+    confirmed: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,16 +151,13 @@ class Table:
     def labels(self, name: str) -> Mapping[Any, str]:
         return self.origin.labels.get(name_key(name), {})
 
-    def digest(self, columns: Sequence[str]) -> bytes:
-        """A hash that changes when any cell of these columns does. It must stay at the site."""
-        state = hashlib.sha256()
-        for name in sorted(set(columns)):
-            state.update(repr((name, self.row_count, sorted(self.labels(name).items()))).encode())
-            state.update(self._column_digest(name))
-        return state.digest()
+    def confirmed(self, name: str) -> bool:
+        """Whether the map file says that the steward has looked at this column's coding."""
+        return name_key(name) in self.origin.confirmed
 
-    def _column_digest(self, name: str) -> bytes:
-        return hashlib.sha256(cell_hashes(self.column(name)).astype("<u8").tobytes()).digest()
+    def digest(self, columns: Sequence[str]) -> bytes:
+        """Changes with any cell of these columns, and not with the order of the rows."""
+        return digest_of(self, columns)
 
     def reject(self, problem: str, rows: Ints) -> None:
         """Report a problem that `rows` share, if there are any. In a check the caller goes on."""
