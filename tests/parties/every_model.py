@@ -1,0 +1,84 @@
+"""Made-up rows, and plans that between them use every model and its main variants."""
+
+import numpy as np
+import pandas as pd
+
+_COLUMNS = {
+    "x": {"bounds": [-4, 4], "label": "Marker"},
+    "z": {"bounds": [-4, 4]},
+    "w": {"bounds": [-4, 4]},
+    "y": {"bounds": [-4, 10]},
+    "count": {"bounds": [0, 40]},
+    "arm": {"levels": ["control", "low", "high"]},
+    "sex": {"levels": ["F", "M"]},
+}
+_TERMS = "x + z + arm"
+_SURVIVAL = "Surv(time, event) ~ "
+_SHARED = {"baseline": "shared", "grid": {"step": 5, "end": 20}}
+_BOTH_WAYS = {
+    "linear": ("linear", f"y ~ {_TERMS}", {}),
+    "logistic": ("logistic", f"event ~ {_TERMS}", {}),
+    "poisson": ("poisson", f"count ~ {_TERMS}", {}),
+    "shared": ("cox", _SURVIVAL + _TERMS, _SHARED),
+    "admm": ("logistic", "event ~ x + z", {"solver": "admm", "max_iterations": 25}),
+    "ridge": ("linear", "y ~ x + z + w", {"l2": 20.0}),
+    "cluster": ("linear", "y ~ x + z", {"cluster": "person"}),
+    "km": ("km", _SURVIVAL + "sex", {"grid": {"step": 2, "end": 20}}),
+    "table1": ("table1", "sex ~ x + arm", {}),
+    "fedavg": ("fedavg", "event ~ x + z", {"family": "logistic", "rounds": 5}),
+}
+_EXACT_ONLY = {
+    "cox": ("cox", _SURVIVAL + "rcs(x, -1, 0, 1) + z * sex", {}),
+    "strata": ("cox", _SURVIVAL + "x + strata(sex)", {"ties": "breslow"}),
+    "shared strata": ("cox", _SURVIVAL + "x + strata(sex)", _SHARED),
+    "cox cluster": ("cox", _SURVIVAL + "x + z", {"cluster": "person"}),
+    "lasso": ("linear", "y ~ x + z + w", {"l1": 20.0}),
+    "cv": ("logistic", "event ~ x + z + w", {"l1": "cv", "folds": 3}),
+    "screen": ("cox", _SURVIVAL + "x + z + w", {"screen": 2}),
+    "weights": ("poisson", "count ~ x + offset(log(time))", {"weights": "weight"}),
+    "refused": ("logistic", "I(x > 3.9) ~ z", {}),
+}
+_PLUGINS = {
+    "probit": ("custom", "event ~ x + z", {"plugin": "probit"}),
+    "network": ("fedavg", "event ~ x + z", {"plugin": "small-network", "rounds": 3}),
+}
+
+
+def _plan(title, analyses, **common):
+    entries = [
+        {"name": name, "model": model, "formula": formula, **keys, **common}
+        for name, (model, formula, keys) in analyses.items()
+    ]
+    return {"title": title, "scheme": "masks", "columns": _COLUMNS, "analysis": entries}
+
+
+PLANS = {
+    "exact": _plan("Exact", _BOTH_WAYS | _EXACT_ONLY),
+    "private": _plan("Private", _BOTH_WAYS, epsilon=8.0, cluster="person"),
+    "plugins": _plan("Plug-ins", _PLUGINS),
+}
+
+
+def site_frames(rows=300):
+    # Unlike Generator's, RandomState's streams are the same in every NumPy.
+    rng, frames = np.random.RandomState(0), {}
+    for site in range(3):
+        x, z, w = rng.normal(size=(3, rows)).round(2).clip(-3.5, 3.5)
+        arm = rng.randint(3, size=rows)
+        eta = 0.6 * x - 0.3 * z + 0.2 * arm
+        frames[f"s{site}"] = pd.DataFrame(
+            {
+                "person": site * rows + np.arange(rows) * 9 // 10,
+                "x": x,
+                "z": z,
+                "w": w,
+                "arm": np.array(_COLUMNS["arm"]["levels"])[arm],
+                "sex": rng.choice(["F", "M"], rows),
+                "y": (3 + eta + rng.normal(size=rows)).round(2),
+                "event": (rng.logistic(size=rows) < eta + 0.5).astype(int),
+                "count": rng.poisson(np.exp(eta)),
+                "time": np.ceil(rng.exponential(10 * np.exp(-eta))).clip(max=30),
+                "weight": rng.randint(1, 4, rows),
+            }
+        )
+    return frames
