@@ -10,7 +10,7 @@ from veilfit.errors import VeilfitError
 if TYPE_CHECKING:
     from veilfit.rehearsal import rehearse
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["VeilfitError", "rehearse"]
 
 

@@ -67,7 +67,7 @@ def test_nonsense_that_the_lead_signed_is_refused_in_words(group):
     for _ in range(600):
         study.document = reshaped(sound.study.document, rng)
         try:
-            parse_study(study_file.sign_study(study, sound.mailbox, lead).text)
+            parse_study(study_file.sign_study(study, sound.mailbox, lead).text).study  # noqa: B018
         except VeilfitError:
             refused += 1
     assert refused > 300

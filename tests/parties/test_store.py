@@ -98,8 +98,8 @@ def test_verifying_finds_each_kind_of_edit(group, statement, phrase):
 
 
 def test_a_file_that_is_not_this_releases_is_left_alone(group):
-    group.sql("s0", "PRAGMA user_version = 2")
-    group.do("s0", "key", status=2).says("format 2", "Upgrade veilfit")
+    group.sql("s0", "PRAGMA user_version = 99")
+    group.do("s0", "key", status=2).says("format 99", "Upgrade veilfit")
     group.sql("s1", "PRAGMA application_id = 7")
     group.do("s1", "key", status=2).says("is not veilfit's")
     (group.home("s2") / "veilfit.sqlite").write_text("notes " * 200)

@@ -64,7 +64,7 @@ def mailbox_of(
         say("Mailbox", text)
 
     mailbox = open_mailbox(
-        address, file.study, home.identity(), party, ca=ca, on_wait=on_wait, patient=patient
+        address, file.record, home.identity(), party, ca=ca, on_wait=on_wait, patient=patient
     )
     with closing(mailbox):
         yield mailbox

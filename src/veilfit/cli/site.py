@@ -88,7 +88,7 @@ def run(
         if out:
             prepare_folder(out)
         if not site.finished:
-            terms, me = site.approval.terms, file.study.site_number(home.identity().public)
+            terms, me = site.approval.terms, file.record.site_number(home.identity().public)
             address = settled(mailbox) if mailbox else terms.mailbox
             ca = ca or (Path(terms.ca) if terms.ca else None)
             with mailbox_of(home, file, me, address, ca, patient=not once) as box:

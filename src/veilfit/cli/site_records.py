@@ -31,7 +31,7 @@ def show_log(
     from veilfit.store import log
     from veilfit.store.home import Home
 
-    with Home() as home:
+    with Home(reading=True) as home:
         file = find_study(home, study) if study else None
         chain = record.verify(home) if verify else None
         entries = log.entries(home, file.name if file else None)
@@ -67,7 +67,7 @@ def budget(
     from veilfit.store.home import Home
 
     name = dataset_name(name)
-    with Home() as home:
+    with Home(reading=epsilon is None) as home:
         if epsilon is not None:
             set_budget(home, name, epsilon, delta)
         elif delta is not None:

@@ -25,6 +25,8 @@ from veilfit.errors import PlanError
 
 if TYPE_CHECKING:
     from veilfit.mailbox.base import Mailbox
+    from veilfit.parties.study_file import StudyFile
+    from veilfit.store.home import Home
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -39,32 +41,57 @@ def create(
     ca: Ca = None,
 ) -> None:
     """Join a plan, a roster and a mailbox into a signed study file."""
-    from veilfit.mailbox.base import Unavailable
-    from veilfit.parties.lead import draft_study, keep_study
-    from veilfit.parties.study_file import read_study, spoken
+    from veilfit.parties.lead import draft_study
     from veilfit.plan.files import read_plan
-    from veilfit.protocol.study import LEAD
+    from veilfit.store.home import Home
+
+    with Home() as home:
+        roster = _roster(site + (more_sites or []))
+        _issue(home, draft_study(home, read_plan(plan), roster, settled(mailbox)), out, ca)
+
+
+@app.command()
+def amend(
+    study: StudyName,
+    out: Annotated[Path, typer.Option(metavar="NEW", help="The file to send every steward.")],
+    plan: Annotated[
+        Path | None, typer.Argument(metavar="[PLAN]", help="A plan in place of the study's own.")
+    ] = None,
+    site: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=KEY", help="Add a site, or change its key.")
+    ] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Drop a site.")] = None,
+    save_plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the study's own plan, to edit.")
+    ] = None,
+    mailbox: Address = None,
+    ca: Ca = None,
+) -> None:
+    """Make a new study from an earlier one: after an upgrade, or with another plan or roster."""
+    from veilfit.parties.amendment import amended_study, own_plan_text
+    from veilfit.parties.study_file import find_study
+    from veilfit.plan.files import read_plan
     from veilfit.report.files import write_whole
     from veilfit.store.home import Home
 
-    try:
-        replaced = read_study(out) if out.exists() else None
-    except PlanError:
-        raise PlanError(f"{out} exists, and is no study. Give --out another name.") from None
     with Home() as home:
-        roster = _roster(site + (more_sites or []))
-        file = draft_study(home, read_plan(plan), roster, settled(mailbox))
-        with mailbox_of(home, file, LEAD, file.mailbox, ca, patient=False) as box:
-            try:
-                box.open_study()
-            except Unavailable as error:
-                say("Warning", f"{error} `veilfit study run` will try again.")
-        keep_study(home, file)
-    write_whole(out, file.text)
-    if replaced:
-        say("Note", f"{out} held another study, which commands still know as {replaced.name[:8]}.")
-    show(f"Send {out} to every steward, and read them its fingerprint by telephone:")
-    show(spoken(file.name))
+        old = find_study(home, study)
+        if save_plan:
+            if save_plan.exists():
+                raise PlanError(f"{save_plan} exists. Give --save-plan another name.")
+            write_whole(save_plan, own_plan_text(old))
+            say("Written", str(save_plan))
+        new = amended_study(
+            home,
+            old,
+            plan=read_plan(plan) if plan else None,
+            added=_roster(site or []),
+            dropped=drop or [],
+            mailbox=settled(mailbox) if mailbox else old.mailbox,
+        )
+        _issue(home, new, out, ca)
+    if not old.record.outdated:
+        say("Note", f"If study {old.name[:8]} is not to finish, ask its stewards to revoke it.")
 
 
 @app.command()
@@ -77,26 +104,30 @@ def run(
     ca: Ca = None,
 ) -> None:
     """Run a study, or go on from where it stopped."""
-    from veilfit.parties.lead import leading
+    from veilfit.parties.lead import leading, outcome, stored_result
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
     from veilfit.report.files import prepare_folder
     from veilfit.store.home import Home
 
-    with Home() as home, leading(home, file := find_study(home, study), Teller()) as lead:
+    with Home() as home:
+        file = find_study(home, study)
+        result_json = stored_result(home, file)
+        address = settled(mailbox) if mailbox else file.mailbox
         if out:
             prepare_folder(out)
-        address, patient = (
-            settled(mailbox) if mailbox else file.mailbox,
-            not (once or lead.finished),
-        )
-        with mailbox_of(home, file, LEAD, address, ca, patient) as box:
-            if lead.finished:
-                _send_again(lead.standing(), box)
-            else:
+        if result_json is None:
+            with (
+                leading(home, file, Teller()) as lead,
+                mailbox_of(home, file, LEAD, address, ca, patient=not once) as box,
+            ):
                 take_part(lead, box, once)
-    assert lead.result_json is not None
-    deliver(json.loads(lead.result_json), out, as_json)
+            result_json = lead.result_json
+        elif messages := outcome(home, file):
+            with mailbox_of(home, file, LEAD, address, ca, patient=False) as box:
+                _send_again(messages, box)
+    assert result_json is not None
+    deliver(json.loads(result_json), out, as_json)
 
 
 @app.command()
@@ -111,7 +142,7 @@ def status(
     from veilfit.protocol.study import LEAD
     from veilfit.store.home import Home
 
-    with Home() as home:
+    with Home(reading=True) as home:
         file, unread = find_study(home, study), []
         if not lead.status(home, file).finished:
             address = settled(mailbox) if mailbox else file.mailbox
@@ -129,6 +160,9 @@ def status(
     since = f"{found.since} ({_ago(found.since)} ago)"
     if found.finished:
         show(f"Finished at {since}. `veilfit study run` shows the result.")
+    elif file.record.why_it_cannot_run:
+        show(f"Stopped in {step_name(found.round)}, since {since}. {found.problem}")
+        return
     elif found.awaited:
         show(f"Waiting for {', '.join(found.awaited)} in {step_name(found.round)}, since {since}.")
     else:
@@ -140,19 +174,49 @@ def status(
 @app.command()
 def delete(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
     """Remove a study's messages from its mailbox, once every site has the result."""
-    from veilfit.parties.lead import forget_outcome, leading
+    from veilfit.parties.lead import forget_outcome, stored_result
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
     from veilfit.store.home import Home
 
-    with Home() as home, leading(home, file := find_study(home, study), Teller()) as lead:
+    with Home() as home:
+        file = find_study(home, study)
+        finished = stored_result(home, file) is not None
         address = settled(mailbox) if mailbox else file.mailbox
-        with mailbox_of(home, file, LEAD, address, ca, patient=False) as box:
+        with (
+            home.alone(file.name, "lead"),
+            mailbox_of(home, file, LEAD, address, ca, patient=False) as box,
+        ):
             box.delete_study()
         forget_outcome(home, file)
     show(f"The study's messages are gone from {address}.")
-    if not lead.finished:
+    if not finished:
         say("Note", "It had not finished. Ask the stewards to revoke it, which erases its keys.")
+
+
+def _issue(home: "Home", file: "StudyFile", out: Path, ca: Path | None) -> None:
+    """Open a new study's mailbox, store it, and write the file for the stewards."""
+    from veilfit.mailbox.base import Unavailable
+    from veilfit.parties.lead import keep_study
+    from veilfit.parties.study_file import read_study, spoken
+    from veilfit.protocol.study import LEAD
+    from veilfit.report.files import write_whole
+
+    try:
+        replaced = read_study(out) if out.exists() else None
+    except PlanError:
+        raise PlanError(f"{out} exists, and is no study. Give --out another name.") from None
+    with mailbox_of(home, file, LEAD, file.mailbox, ca, patient=False) as box:
+        try:
+            box.open_study()
+        except Unavailable as error:
+            say("Warning", f"{error} `veilfit study run` will try again.")
+    keep_study(home, file)
+    write_whole(out, file.text)
+    if replaced:
+        say("Note", f"{out} held another study, which commands still know as {replaced.name[:8]}.")
+    show(f"Send {out} to every steward, and read them its fingerprint by telephone:")
+    show(spoken(file.name))
 
 
 def _roster(pairs: list[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from veilfit.mailbox.base import Mailbox, MailboxError, OnWait, Patience
 
 if TYPE_CHECKING:
     from veilfit.protocol.identity import Identity
-    from veilfit.protocol.study import Study
+    from veilfit.protocol.study import StudyRecord
 
 
 def is_folder(address: str) -> bool:
@@ -19,7 +19,7 @@ def is_folder(address: str) -> bool:
 
 def open_mailbox(
     address: str,
-    study: "Study",
+    study: "StudyRecord",
     identity: "Identity",
     party: int,
     *,
@@ -45,7 +45,7 @@ def open_mailbox(
     return RelayMailbox(Connection(address, ca), study, identity, party, patience)
 
 
-def _flower(connection: str, study: "Study", party: int, patience: Patience) -> Mailbox:
+def _flower(connection: str, study: "StudyRecord", party: int, patience: Patience) -> Mailbox:
     if party:
         return _SuperNode()
     if not importlib.util.find_spec("flwr"):

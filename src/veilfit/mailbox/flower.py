@@ -22,7 +22,7 @@ from flwr.proto.fab_pb2 import Fab
 from veilfit.mailbox.base import MailboxError, Patience, Unavailable
 from veilfit.protocol import envelope
 from veilfit.protocol.messages import Outcome
-from veilfit.protocol.study import Study
+from veilfit.protocol.study import StudyRecord
 
 # Every step is copied to every SuperNode, and kept by the SuperLink.
 MAX_STEP_BYTES = 32 * 2**20
@@ -42,7 +42,7 @@ config = { study = "", envelopes = "", reply = true }
 
 
 class FlowerMailbox:
-    def __init__(self, name: str, study: Study, patience: Patience) -> None:
+    def __init__(self, name: str, study: StudyRecord, patience: Patience) -> None:
         self._study = study
         self._patience = patience
         self._link = f"The SuperLink {name!r}"

@@ -17,7 +17,7 @@ from veilfit.mailbox.base import MAX_MESSAGE_BYTES, Full, MailboxError, Patience
 from veilfit.protocol import envelope
 from veilfit.protocol.envelope import BadEnvelope, Header, OtherVersion
 from veilfit.protocol.messages import Refusal
-from veilfit.protocol.study import EVERYONE, LEAD, Study
+from veilfit.protocol.study import EVERYONE, LEAD, StudyRecord
 
 # The magic, the version and a header fit in this many bytes.
 _HEAD_BYTES = 128
@@ -30,7 +30,7 @@ _SECOND_LOOK_SECONDS = 10.0
 
 
 class FolderMailbox:
-    def __init__(self, folder: Path, study: Study, party: int, patience: Patience) -> None:
+    def __init__(self, folder: Path, study: StudyRecord, party: int, patience: Patience) -> None:
         self._folder = folder
         self._study = study
         self._party = party

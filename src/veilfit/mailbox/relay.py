@@ -12,7 +12,7 @@ from veilfit.mailbox.connection import Connection
 from veilfit.protocol import envelope
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import Refusal
-from veilfit.protocol.study import LEAD, Study
+from veilfit.protocol.study import LEAD, StudyRecord
 from veilfit.relay import wire
 from veilfit.relay.limits import MB
 from veilfit.relay.wire import Delivery, Fault, Label, Problem
@@ -33,7 +33,7 @@ class RelayMailbox:
     def __init__(
         self,
         connection: Connection,
-        study: Study,
+        study: StudyRecord,
         identity: Identity,
         party: int,
         patience: Patience,

@@ -9,7 +9,7 @@ from veilfit.mailbox import is_folder
 from veilfit.parties import data as site_data
 from veilfit.parties.budget import dataset_name
 from veilfit.parties.page import approval_page
-from veilfit.parties.study_file import StudyFile
+from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.protocol.site import SiteState
 from veilfit.store import approvals, ledger, log
 from veilfit.store.approvals import Approval, Section, Status, Terms
@@ -20,6 +20,7 @@ from veilfit.tables import read
 _OVER = {
     "finished": "This study has finished here",
     "revoked": "This study was revoked here",
+    "outdated": "This study was closed here when veilfit was upgraded",
     "ended": "This study ended here when the site's data changed",
 }
 
@@ -58,6 +59,7 @@ def propose(
     ca: Path | None = None,
 ) -> Proposal:
     """Check the data and the budget. Approving again may only say where things have moved."""
+    close_outdated(home)
     study, key = file.study, home.identity().public
     if key not in study.keys[1:]:
         raise PlanError(
@@ -116,7 +118,7 @@ def approve(home: Home, proposal: Proposal) -> None:
         approvals.put(home, approval)
         approvals.put_page(home, file.name, proposal.page)
         text = f"The steward approved the study for data set {approval.terms.dataset!r}."
-        log.append(home, file.name, "approved", text, page=approvals.page_hash(proposal.page))
+        log.append(home, file.name, "approved", text, page=approvals.page_hash(home, file.name))
 
 
 def revoke(home: Home, file: StudyFile) -> Status:
@@ -126,6 +128,15 @@ def revoke(home: Home, file: StudyFile) -> Status:
         if approval.status == "approved":
             close(home, approval, "revoked", "The steward revoked the study.")
     return approval.status
+
+
+def close_outdated(home: Home) -> None:
+    """Studies of an earlier revision can never go on, and must not hold budget for ever."""
+    with home.transaction():
+        for approval in approvals.every(home):
+            if approval.status == "approved" and stored_study(home, approval.study).record.outdated:
+                why = "The study was closed, since this veilfit does not run its algorithms."
+                close(home, approval, "outdated", why)
 
 
 def close(home: Home, approval: Approval, status: Status, why: str) -> None:

@@ -53,7 +53,7 @@ class Status:
     since: str
     awaited: list[str]
     answered: list[str]
-    # What stopped the last run.
+    # What stopped the last run, or would stop the next.
     problem: str | None
 
 
@@ -68,15 +68,28 @@ def status(home: Home, file: StudyFile, unread: Iterable[bytes] = ()) -> Status:
         }
     for data in unread:
         try:
-            header = envelope.verify(file.study, data).header
+            header = envelope.verify(file.record, data).header
         except BadEnvelope:
             continue
         if (header.kind, header.round) == (awaiting, round):
             heard.add(header.sender)
-    names = dict(zip(file.study.sites, file.study.site_names, strict=True))
+    names = dict(zip(file.record.sites, file.record.site_names, strict=True))
     awaited = [name for site, name in names.items() if awaiting and site not in heard]
     answered = [name for name in names.values() if name not in awaited]
+    if awaiting:
+        problem = file.record.why_it_cannot_run or problem
     return Status(not awaiting, round, since, awaited, answered, problem)
+
+
+def stored_result(home: Home, file: StudyFile) -> bytes | None:
+    _require_led(home, file)
+    result_json: bytes | None = _states(home, file).field("result_json")
+    return result_json
+
+
+def outcome(home: Home, file: StudyFile) -> list[bytes]:
+    """The message that brings a finished study's result to the sites, if they can still take it."""
+    return [] if file.record.outdated else list(_states(home, file).field("outbox") or ())
 
 
 def forget_outcome(home: Home, file: StudyFile) -> None:

@@ -78,16 +78,16 @@ def verify(home: Home) -> dict[str, Any]:
         for study in sorted(pages.keys() | charged.keys()):
             if not math.isclose(logged[study], charged.get(study, -1.0), rel_tol=1e-9):
                 raise log.broken(home, f"the ledger disagrees with it on study {study[:8]}")
-            if pages.get(study) != approvals.page_hash(approvals.page(home, study)):
+            if pages.get(study) != approvals.page_hash(home, study):
                 raise log.broken(home, f"the approval page of study {study[:8]} was altered")
     return {"entries": count, "head": head}
 
 
 def stewards_copy(home: Home, file: StudyFile) -> dict[str, Any]:
     """The approval page and the verified log of one study, as plain data."""
-    status, study = find_approval(home, file.name).status, file.study
+    status, study = find_approval(home, file.name).status, file.record
     return {
-        "title": study.plan.title or "Untitled study",
+        "title": study.raw_plan.get("title") or "Untitled study",
         "fingerprint": file.name,
         "site": study.site_names[study.site_number(home.identity().public) - 1],
         "status": status,

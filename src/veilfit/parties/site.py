@@ -10,14 +10,13 @@ from veilfit.errors import DataError, ProtocolError
 from veilfit.parties import data as site_data
 from veilfit.parties import record
 from veilfit.parties.approval import (
-    StudyOver,
     close,
-    find_approval,
+    close_outdated,
     require_approved,
     site_states,
 )
 from veilfit.parties.exchange import Tell, step_name
-from veilfit.parties.study_file import StudyFile, find_study
+from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.protocol import envelope
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.messages import Outcome, Refusal, Tally
@@ -29,7 +28,7 @@ from veilfit.tables.table import SourceLost
 
 @contextmanager
 def serving(home: Home, file: StudyFile, tell: Tell) -> Iterator["ServingSite"]:
-    find_approval(home, file.name)
+    close_outdated(home)
     with home.alone(file.name, "site"):
         yield ServingSite(home, file, tell)
 
@@ -41,7 +40,8 @@ def answer_once(
 
     Returns the reply to `data`, or else what the site sent last; None once it has the result.
     """
-    with Home(home) as opened, serving(opened, find_study(opened, fingerprint.hex()), tell) as site:
+    name = fingerprint.hex()
+    with Home(home) as opened, serving(opened, stored_study(opened, name), tell) as site:
         outgoing = site.take([data] if data else [])
         return None if site.finished else (outgoing or site.standing())[-1]
 
@@ -50,16 +50,15 @@ class ServingSite:
     def __init__(self, home: Home, file: StudyFile, tell: Tell) -> None:
         self._home, self._file, self._tell = home, file, tell
         with home.transaction(writes=False):
-            self.approval = find_approval(home, file.name)
             self._states = site_states(home, file.name)
             self.result_json: bytes | None = self._states.field("result_json")
             if self.finished:
                 return
-            if self.approval.status != "approved":
-                raise StudyOver(self.approval.status)
+            study = file.study
+            self.approval = require_approved(home, file.name)
             self._begun = self._states.field("keys") is not None
             state = self._states.load() if self._begun else None
-        self._site = Site(file.study, home.identity(), [], state)
+        self._site = Site(study, home.identity(), [], state)
         self._stamp: object = None
         self._refused: str | None = None
 

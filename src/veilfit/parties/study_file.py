@@ -6,6 +6,7 @@ It is JSON, and the signature covers its meaning, so line ends and indents may c
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from cryptography.exceptions import InvalidSignature
 
 from veilfit.errors import PlanError
 from veilfit.protocol.identity import Identity, public_key
-from veilfit.protocol.study import Study
+from veilfit.protocol.study import Study, StudyRecord
 from veilfit.store.home import Home
 
 FORMAT = 1
@@ -31,20 +32,25 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class StudyFile:
-    study: Study
+    record: StudyRecord
     mailbox: str
     text: str
+
+    @cached_property
+    def study(self) -> Study:
+        """For approving and running. Whatever only reads uses `record`, which always opens."""
+        return Study(self.record.document)
 
     @property
     def name(self) -> str:
         """What stores call the study."""
-        return self.study.fingerprint.hex()
+        return self.record.fingerprint.hex()
 
     def keep(self, home: Home) -> None:
         home.sql("INSERT OR REPLACE INTO files VALUES (?, ?)", self.name, self.text)
 
 
-def sign_study(study: Study, mailbox: str, lead: Identity) -> StudyFile:
+def sign_study(study: StudyRecord, mailbox: str, lead: Identity) -> StudyFile:
     file = _File(FORMAT, mailbox, dict(study.document), "")
     file.signature = lead.sign(_signed(file)).hex()
     text = json.dumps(msgspec.to_builtins(file), indent=2, ensure_ascii=False)
@@ -56,6 +62,10 @@ def find_study(home: Home, given: str) -> StudyFile:
     start = given.replace(" ", "").lower()
     if not re.fullmatch(r"[0-9a-f]{8,64}", start) or Path(given).exists():
         return read_study(Path(given))
+    return stored_study(home, start)
+
+
+def stored_study(home: Home, start: str) -> StudyFile:
     found = home.sql("SELECT file FROM files WHERE study LIKE ?", f"{start}%")
     if len(found) != 1:
         raise PlanError(
@@ -99,9 +109,9 @@ def parse_study(text: str, source: str = "The stored study") -> StudyFile:
     except (InvalidSignature, PlanError, ValueError):
         raise PlanError(
             f"{source} was edited after the lead signed it. {_AGAIN} A changed plan or roster "
-            "needs `veilfit study create` again; for another mailbox, use --mailbox."
+            "needs `veilfit study amend`; for another mailbox, use --mailbox."
         ) from None
-    return StudyFile(Study(file.study), file.mailbox, text)
+    return StudyFile(StudyRecord(file.study), file.mailbox, text)
 
 
 def spoken(fingerprint: str) -> str:

@@ -18,7 +18,7 @@ from veilfit import codec
 from veilfit.errors import ProtocolError
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import Message
-from veilfit.protocol.study import Study
+from veilfit.protocol.study import Study, StudyRecord
 
 VERSION = 1
 _MAGIC = b"VEIL"
@@ -79,7 +79,7 @@ def parse(data: bytes) -> Envelope:
         raise BadEnvelope("A message is damaged or cut short.") from None
 
 
-def verify(study: Study, data: bytes) -> Envelope:
+def verify(study: StudyRecord, data: bytes) -> Envelope:
     envelope = parse(data)
     header = envelope.header
     if header.study != study.fingerprint:

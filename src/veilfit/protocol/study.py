@@ -18,7 +18,10 @@ from veilfit.protocol.identity import public_key
 from veilfit.sums import scheme_named
 from veilfit.sums.fixed import MAX_SITES
 
-FORMAT = 1
+FORMAT = 2
+# Of the algorithms: raise it in any release that changes what sites are asked or send. Studies of
+# format 1 name none, and count as revision 0.
+REVISION = 1
 # Parties are numbered: the lead, then the sites from 1 in roster order.
 LEAD = 0
 EVERYONE = -1
@@ -32,24 +35,26 @@ class _Member(msgspec.Struct, forbid_unknown_fields=True):
     key: str
 
 
-class _Document(msgspec.Struct, forbid_unknown_fields=True):
+class _Document(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     format: int
+    revision: int = 0
     nonce: str
     lead: str
     sites: list[_Member]
     plan: dict[str, Any]
 
 
-class Study:
-    # Whether all parties use this one object, as in a rehearsal.
-    shared = False
-    last_forwarded: tuple[object, object] = None, None
+class StudyRecord:
+    """What a study is, without the means to run it.
 
-    def __init__(self, document: Mapping[str, Any], build: Build = build_models) -> None:
-        if document.get("format") != FORMAT:
+    It opens whatever any release wrote, so it must not check the plan or build a model.
+    """
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        if document.get("format") not in range(1, FORMAT + 1):
             raise PlanError(
-                f"The study has format {document.get('format')!r}, and this veilfit reads format "
-                f"{FORMAT}. Upgrade veilfit."
+                f"The study has format {document.get('format')!r}, and this veilfit reads formats "
+                f"up to {FORMAT}. Upgrade veilfit."
             )
         try:
             parts = msgspec.convert(document, _Document)
@@ -58,12 +63,54 @@ class Study:
         self.document = document
         canonical = json.dumps(document, sort_keys=True, separators=(",", ":"))
         self.fingerprint = hashlib.sha256(canonical.encode()).digest()
-        self.plan = parse_plan(parts.plan)
+        self.revision = parts.revision
+        self.raw_plan = parts.plan
         self.site_names = [site.name for site in parts.sites]
         self.sites = range(1, len(parts.sites) + 1)
         self.keys = [parts.lead, *(site.key for site in parts.sites)]
-        self._check_roster()
         self.verifiers = [public_key(word) for word in self.keys]
+
+    @property
+    def outdated(self) -> bool:
+        return self.revision < REVISION
+
+    @property
+    def why_it_cannot_run(self) -> str | None:
+        if self.revision == REVISION:
+            return None
+        if self.outdated:
+            return (
+                "This study was created by an earlier veilfit, whose algorithms this one does not "
+                "run. Its lead makes a new study from it, which every steward approves: `veilfit "
+                f"study amend {self.fingerprint.hex()[:8]} --out NEW.json`."
+            )
+        return (
+            f"This study runs revision {self.revision} of the algorithms, and this veilfit has "
+            f"revision {REVISION}. Upgrade veilfit to the lead's version."
+        )
+
+    def name(self, party: int) -> str:
+        return "the lead" if party == LEAD else f"site {self.site_names[party - 1]!r}"
+
+    def site_number(self, key: str) -> int:
+        if key not in self.keys[1:]:
+            raise PlanError("This key is no site's in the study. Send the lead your `veilfit key`.")
+        return self.keys.index(key, 1)
+
+
+class Study(StudyRecord):
+    """A study of this revision, with the checked plan, the scheme and the models that run it."""
+
+    # Whether all parties use this one object, as in a rehearsal.
+    shared = False
+    last_forwarded: tuple[object, object] = None, None
+
+    def __init__(self, document: Mapping[str, Any], build: Build = build_models) -> None:
+        super().__init__(document)
+        if self.why_it_cannot_run:
+            raise PlanError(self.why_it_cannot_run)
+        self.plan = parse_plan(self.raw_plan)
+        self._check_roster()
         self.scheme = scheme_named(self.plan.scheme, self.fingerprint)
         self.models = build(self.plan)
         for analysis, model in zip(self.plan.analysis, self.models, strict=True):
@@ -75,17 +122,15 @@ class Study:
         cls, plan: Plan, lead: str, sites: Mapping[str, str], build: Build = build_models
     ) -> "Study":
         """`lead` and the values of `sites` are public keys."""
-        roster = [_Member(name, key) for name, key in sites.items()]
-        document = _Document(FORMAT, secrets.token_hex(16), lead, roster, plan.document())
+        document = _Document(
+            format=FORMAT,
+            revision=REVISION,
+            nonce=secrets.token_hex(16),
+            lead=lead,
+            sites=[_Member(name, key) for name, key in sites.items()],
+            plan=plan.document(),
+        )
         return cls(msgspec.to_builtins(document), build)
-
-    def name(self, party: int) -> str:
-        return "the lead" if party == LEAD else f"site {self.site_names[party - 1]!r}"
-
-    def site_number(self, key: str) -> int:
-        if key not in self.keys[1:]:
-            raise PlanError("This key is no site's in the study. Send the lead your `veilfit key`.")
-        return self.keys.index(key, 1)
 
     def _check_roster(self) -> None:
         count = len(self.sites)

@@ -9,8 +9,8 @@ import msgspec
 
 from veilfit.store.home import Home
 
-# Only the first can change.
-Status = Literal["approved", "finished", "revoked", "ended"]
+# Only the first can change. The last is found in old stores, where changed data ended a study.
+Status = Literal["approved", "finished", "revoked", "outdated", "ended"]
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -65,12 +65,17 @@ def put_page(home: Home, study: str, page: list[Section]) -> None:
 
 def page(home: Home, study: str) -> list[Section]:
     """The page that the steward last approved."""
-    [(shown,)] = home.sql("SELECT page FROM pages WHERE study = ?", study)
-    return msgspec.convert(json.loads(shown), list[Section])
+    return msgspec.convert(json.loads(_stored_page(home, study)), list[Section])
 
 
-def page_hash(page: list[Section]) -> str:
-    return hashlib.sha256(_as_json(page).encode()).hexdigest()
+def page_hash(home: Home, study: str) -> str:
+    """Of the stored text, so that a new field in Section does not make old pages look altered."""
+    return hashlib.sha256(_stored_page(home, study).encode()).hexdigest()
+
+
+def _stored_page(home: Home, study: str) -> str:
+    rows = home.sql("SELECT page FROM pages WHERE study = ?", study)
+    return str(rows[0][0]) if rows else "[]"
 
 
 def _read(study: str, status: Status, terms: str, digest: bytes) -> Approval:

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal
@@ -51,7 +51,8 @@ class StoreError(VeilfitError):
 
 
 class Home:
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, *, reading: bool = False) -> None:
+        """With `reading`, a file of an older format stays as it is, as an archive must."""
         default = os.environ.get("VEILFIT_HOME") or platformdirs.user_data_dir("veilfit", False)
         self.folder = Path(folder or default).expanduser().absolute()
         self.path = self.folder / FILE_NAME
@@ -65,7 +66,7 @@ class Home:
                 self.path.chmod(0o600)
             self._db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
         try:
-            self._prepare()
+            self._prepare(reading)
         except BaseException:
             self.close()
             raise
@@ -120,24 +121,40 @@ class Home:
         finally:
             lock.release()
 
-    def _prepare(self) -> None:
+    def _prepare(self, reading: bool) -> None:
         for setting in _SETTINGS:
             self.sql(f"PRAGMA {setting}")
         if not self.sql("SELECT 1 FROM sqlite_master"):
             # The file shrinks again when a large study ends.
             self.sql("PRAGMA auto_vacuum = FULL")
-            with self.transaction():
-                if not self.sql("SELECT 1 FROM sqlite_master"):
-                    for statement in schema.TABLES:
-                        self.sql(statement)
+            self._migrate()
         if self.sql("PRAGMA application_id") != [(schema.APPLICATION_ID,)]:
             raise StoreError(f"{self.path} is not veilfit's. Set VEILFIT_HOME to another folder.")
         [(version,)] = self.sql("PRAGMA user_version")
-        if version != schema.FORMAT:
+        if not 0 < version <= schema.FORMAT:
             raise StoreError(
-                f"{self.path} has format {version}, and this veilfit reads format "
+                f"{self.path} has format {version}, and this veilfit reads formats up to "
                 f"{schema.FORMAT}. Upgrade veilfit."
             )
+        if version < schema.FORMAT:
+            if reading:
+                self._work_on_a_copy()
+            self._migrate()
+
+    def _work_on_a_copy(self) -> None:
+        copy = sqlite3.connect(":memory:", isolation_level=None)
+        with self._explained(), closing(self._db):
+            self._db.backup(copy)
+        self._db = copy
+
+    def _migrate(self) -> None:
+        with self.transaction():
+            # Another process may have got here first.
+            [(version,)] = self.sql("PRAGMA user_version")
+            for reached, statements in enumerate(schema.MIGRATIONS[version:], version + 1):
+                for statement in statements:
+                    self.sql(statement)
+                self.sql(f"PRAGMA user_version = {reached}")
 
     @contextmanager
     def _explained(self, *also: type[OSError]) -> Iterator[None]:

@@ -1,9 +1,8 @@
 """The tables of a party's file. A study is named by its fingerprint, in hex."""
 
-FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"VEIL", "big")
 
-TABLES = (
+_FIRST_TABLES = (
     "CREATE TABLE identity (seed BLOB NOT NULL)",
     # The studies that this party leads, and the replies so far to each one's current step.
     "CREATE TABLE led (study TEXT PRIMARY KEY, since TEXT NOT NULL, problem TEXT)",
@@ -30,5 +29,13 @@ TABLES = (
         spent REAL NOT NULL DEFAULT 0, answered INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (study, position))""",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
 )
+
+# Step n takes a file from format n to n + 1, and a new file has format 0. A released step is never
+# edited: a change is a new step.
+MIGRATIONS = (
+    _FIRST_TABLES,
+    # The column that identifies a person in each data set; NULL where each row is one.
+    ("CREATE TABLE persons (dataset TEXT PRIMARY KEY, person TEXT)",),
+)
+FORMAT = len(MIGRATIONS)

@@ -1,0 +1,55 @@
+"""A new study made from an earlier one, of this revision or any before it."""
+
+from collections.abc import Mapping, Sequence
+
+import tomli_w
+
+from veilfit.errors import PlanError, listing
+from veilfit.models import build_models
+from veilfit.models.custom.plugins import pin
+from veilfit.parties.lead import draft_study
+from veilfit.parties.study_file import StudyFile
+from veilfit.plan.schema import Plan, parse_plan
+from veilfit.protocol.study import LEAD
+from veilfit.store.home import Home
+
+
+def amended_study(
+    home: Home,
+    old: StudyFile,
+    *,
+    plan: Plan | None,
+    added: Mapping[str, str],
+    dropped: Sequence[str],
+    mailbox: str,
+) -> StudyFile:
+    """Without `plan`, the old study's own goes through today's checks. Nothing is stored."""
+    if home.identity().public != old.record.keys[LEAD]:
+        raise PlanError(
+            f"Only a study's lead can amend it, and the key in {home.folder} is not the lead's. "
+            "Ask the lead, or use the same VEILFIT_HOME as for `veilfit study create`."
+        )
+    roster = dict(zip(old.record.site_names, old.record.keys[1:], strict=True))
+    for name in dropped:
+        if name not in roster:
+            names = listing(list(map(repr, roster)), 20)
+            raise PlanError(f"There is no site {name!r:.120} to drop. The roster has {names}.")
+    roster = {name: key for name, key in roster.items() if name not in dropped} | dict(added)
+    return draft_study(home, plan or _own_plan(old), roster, mailbox)
+
+
+def own_plan_text(old: StudyFile) -> str:
+    return tomli_w.dumps(old.record.raw_plan)
+
+
+def _own_plan(old: StudyFile) -> Plan:
+    try:
+        plan = pin(parse_plan(old.record.raw_plan))
+        build_models(plan)
+    except PlanError as error:
+        raise PlanError(
+            f"The study's plan must change first. {error} Edit the plan, and give it after the "
+            f"study: `veilfit study amend {old.name[:8]} PLAN --out NEW.json`. If you no longer "
+            "have its file, --save-plan FILE writes it."
+        ) from None
+    return plan
