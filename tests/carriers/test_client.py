@@ -21,7 +21,7 @@ from veilfit.relay.store import Store
 
 
 @contextlib.contextmanager
-def other_server(status, body=b"", headers=()):
+def other_server(status, body=b"", headers=(), port=0):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(status)
@@ -31,7 +31,7 @@ def other_server(status, body=b"", headers=()):
             with contextlib.suppress(OSError):
                 self.wfile.write(body)
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with http.server.HTTPServer(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
@@ -95,6 +95,24 @@ RELAY = [(wire.RELAY_HEADER, "1")]
 def test_answers_that_are_no_relays(cast, answer, kind, message):
     with other_server(*answer) as address, pytest.raises(kind, match=message) as caught:
         cast.box(address, 1).receive(0)
+    assert type(caught.value) is kind
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "message"),
+    [
+        (403, MailboxError, r"firewall.*HTTP 403"),
+        (451, MailboxError, r"firewall.*HTTP 451"),
+        (404, Unavailable, "not answering"),
+        (429, Unavailable, "not answering"),
+    ],
+)
+def test_a_firewall_that_steps_in_later_is_no_outage(cast, tmp_path, status, kind, message):
+    port = free_port()
+    with serving(tmp_path, cast.lead, port=port) as address:
+        lead = cast.boxes(address)[0]
+    with other_server(status, port=port), pytest.raises(kind, match=message) as caught:
+        lead.receive(0)
     assert type(caught.value) is kind
 
 

@@ -9,10 +9,20 @@ import httpx
 import truststore
 
 from veilfit.mailbox.base import MailboxError, Unavailable
+from veilfit.mailbox.proxy import proxy_for
 
 _CHUNK_BYTES = 2**18
 _TIMEOUT = httpx.Timeout(90, connect=15)
 _CHECK = "Check the address with the lead."
+PASSING_STATUSES = {408, 425, 429, *range(500, 600)}
+
+
+def is_refusal(status: int) -> bool:
+    """Whether a proxy or firewall that gives this status would give it again.
+
+    One that is being set up anew answers 404 for a while.
+    """
+    return 400 <= status < 500 and status not in (404, *PASSING_STATUSES)
 
 
 def is_loopback(host: str) -> bool:
@@ -26,15 +36,18 @@ class Connection:
     def __init__(self, address: str, ca: Path | None) -> None:
         url = _checked(address)
         self.address = str(url).rstrip("/")
-        secure = url.scheme == "https"
+        # Plain HTTP must not leave this machine, so it never goes through a proxy.
+        chosen = proxy_for(url.host, url.port or 443) if url.scheme == "https" else None
         try:
-            # Plain HTTP must not leave this machine, so it never goes through a proxy.
-            self._client = httpx.Client(verify=_trust(ca), timeout=_TIMEOUT, trust_env=secure)
+            self._proxy = _proxy(chosen, ca) if chosen else None
+            self._client = httpx.Client(
+                verify=_trust(ca), proxy=self._proxy, timeout=_TIMEOUT, trust_env=False
+            )
         except (ValueError, ImportError, httpx.InvalidURL):
             # The value may hold a password, so it is not shown.
             raise MailboxError(
-                "HTTPS_PROXY, ALL_PROXY or NO_PROXY cannot be used as it is set. A proxy is "
-                "written http://HOST:PORT or http://USER:PASSWORD@HOST:PORT."
+                "HTTPS_PROXY or ALL_PROXY cannot be used as it is set. A proxy is written "
+                "http://HOST:PORT or http://USER:PASSWORD@HOST:PORT."
             ) from None
 
     def close(self) -> None:
@@ -59,19 +72,23 @@ class Connection:
 
     def _explained(self, error: httpx.TransportError) -> MailboxError:
         causes = list(_causes(error))
+        # Nothing in the error tells which of two TLS handshakes failed.
+        tls_proxy = self._proxy and self._proxy.url.scheme == "https"
+        peer = f"{self.address} or the proxy" if tls_proxy else self.address
         if untrusted := [c for c in causes if isinstance(c, ssl.SSLCertVerificationError)]:
             reason = getattr(untrusted[0], "verify_message", untrusted[0])
             return MailboxError(
-                f"The certificate of {self.address} is not trusted ({reason}). {_CHECK} If your "
-                "institution inspects TLS or the relay has a private CA, give that CA's "
-                "certificate with --ca FILE."
+                f"The certificate of {peer} is not trusted ({reason}). {_CHECK} If your "
+                "institution inspects TLS or a private CA signed it, give that CA's certificate "
+                "with --ca FILE."
             )
         reasons = {getattr(cause, "reason", None) for cause in causes}
         if reasons & {"WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"}:
-            return MailboxError(f"{self.address} does not speak TLS on that port. {_CHECK}")
+            advice = "Most proxies are written http:// in HTTPS_PROXY." if tls_proxy else _CHECK
+            return MailboxError(f"{peer} does not speak TLS on that port. {advice}")
         if isinstance(error, httpx.ProxyError):
             status = str(error)[:3]
-            if status in ("401", "403", "407"):
+            if status.isdecimal() and is_refusal(int(status)):
                 return MailboxError(
                     f"The proxy refuses to connect to {self.address} (HTTP {status}). Put your "
                     "name and password in HTTPS_PROXY, as http://USER:PASSWORD@HOST:PORT, or ask "
@@ -103,6 +120,13 @@ def _checked(address: str) -> httpx.URL:
     if url.scheme == "http" and not is_loopback(url.host):
         raise MailboxError(f"{address!r} has no TLS. Use https://; http:// is for loopback alone.")
     return url
+
+
+def _proxy(address: str, ca: Path | None) -> httpx.Proxy:
+    # httpx would check a proxy's certificate against its own list alone.
+    return httpx.Proxy(
+        address, ssl_context=_trust(ca) if httpx.URL(address).scheme == "https" else None
+    )
 
 
 def _trust(ca: Path | None) -> ssl.SSLContext:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from veilfit.mailbox.base import MAX_MESSAGE_BYTES, Full, MailboxError, Patience, Unavailable
-from veilfit.mailbox.connection import Connection
+from veilfit.mailbox.connection import PASSING_STATUSES, Connection, is_refusal
 from veilfit.protocol import envelope
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import Refusal
@@ -22,7 +22,6 @@ T = TypeVar("T")
 # A larger message is offered first, so that it is not uploaded in vain.
 _SMALL_BYTES = wire.PART_BYTES
 _DELIVERY_BYTES = 16 * MB
-_PASSING_STATUSES = {408, 425, 429, *range(500, 600)}
 
 
 class _Gone(Unavailable):
@@ -165,8 +164,14 @@ class RelayMailbox:
                 f"{self._connection.address}. Ask the relay's operator to raise that limit "
                 "(client_max_body_size in nginx), then run this again."
             )
+        if self._has_answered and is_refusal(status):
+            return MailboxError(
+                f"A firewall or proxy on the way to {self._connection.address} refuses a request "
+                f"(HTTP {status}). Ask your IT department or the relay's operator to let it "
+                "through, then run this again."
+            )
         # Once it has answered, the address is right: a proxy is showing a page of its own.
-        if status in _PASSING_STATUSES or self._has_answered:
+        if status in PASSING_STATUSES or self._has_answered:
             return Unavailable(f"{self._relay} is not answering (HTTP {status}).")
         return MailboxError(
             f"{self._connection.address} answers (HTTP {status}), but not as a veilfit relay. "
