@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pandas as pd
 import pytest
@@ -192,10 +194,76 @@ def test_a_mistyped_sqlite_file_is_not_made(export):
     assert not (export.folder / "absent.db").exists()
 
 
+ODBC_ADDRESS = "Driver={ODBC Driver 18; x};Server=tcp:127.0.0.1,1433;Database=study;UID=ann"
+
+
+def odbc(settings):
+    return f"mssql+pyodbc:///?{urlencode({'odbc_connect': settings})}"
+
+
+@pytest.mark.parametrize(
+    "secret", [f"PWD={PASSWORD};", f" Password = {{a}}}};b={PASSWORD}}} ;;", f"Token={PASSWORD};"]
+)
+def test_an_odbc_url_is_stored_with_its_address_and_no_secret(secret):
+    for settings in (secret + ODBC_ADDRESS, f"{ODBC_ADDRESS};{secret}"):
+        assert parse_qs(urlsplit(storable(odbc(settings))).query) == {
+            "odbc_connect": [ODBC_ADDRESS]
+        }
+
+
+def test_a_stored_odbc_url_gets_its_password_from_the_environment(export, monkeypatch):
+    """The driver is a stand-in, which notes how it is called and then repeats the password."""
+    calls = []
+
+    def connect(*arguments, **keywords):
+        calls.append((arguments, keywords))
+        raise OSError(f"Login failed with {PASSWORD};}}+")
+
+    driver = SimpleNamespace(
+        connect=connect, paramstyle="qmark", version="5.2.0", Error=LookupError, Cursor=object
+    )
+    monkeypatch.setitem(sys.modules, "pyodbc", driver)
+    monkeypatch.setenv(VARIABLE, f"{PASSWORD};}}+")
+    with pytest.raises(DataError, match=r"Login failed with \*\*\*\."):
+        export.table(storable(odbc(f"{ODBC_ADDRESS};PWD=earlier")))
+    assert calls == [((ODBC_ADDRESS,), {"PWD": f"{{{PASSWORD};}}}}+}}"})]
+
+
+def test_sql_server_gets_a_query_outside_any_subquery(export, database, statements, monkeypatch):
+    """Another database answers under SQL Server's name."""
+    monkeypatch.setattr(type(database.engine.dialect), "name", "mssql")
+    query = (
+        "with early as (select * from people where seen < '9:40') select * from early order by 1"
+    )
+    table = export.table(database.url, site_map=f'query = "{query}"')
+    assert by_y(export, table) == {1: 0.1, 3: 7}
+    assert table.columns == ["y", "x"]
+    assert statements[-1].startswith(query)
+
+
+@pytest.mark.slow
+def test_postgresql_in_sql_ascii(export, postgres):
+    with Database(postgres).engine.connect() as connection:
+        connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(
+            "create database old encoding 'SQL_ASCII' template template0"
+        )
+    url = postgres.removesuffix("postgres") + "old"
+
+    def read(url, encoding):
+        Database(f"{postgres.removesuffix('postgres')}old?client_encoding={encoding}").run(
+            "drop table if exists people", "create table people as select 1 as y, 'Zoë'::text as x"
+        )
+        return export.table(url).frame["x"].tolist()
+
+    assert read(url, "UTF8") == ["Zoë"]
+    with pytest.raises(DataError, match=r"\?client_encoding=WIN1252"):
+        read(url, "WIN1252")
+    assert read(f"{url}?client_encoding=WIN1252", "WIN1252") == ["Zoë"]
+
+
 def test_what_is_stored_has_no_password(export):
     bare = "postgresql://ann@127.0.0.1:5/study?sslmode=require"
     assert storable(bare.replace("ann", f"ann:{PASSWORD}") + f"&password={PASSWORD}") == bare
-    assert PASSWORD not in storable(f"mssql+pyodbc:///?odbc_connect=PWD%3D{PASSWORD}")
     assert dataset_name(bare) == "study"
     assert dataset_name(bare, export.write('table = "people"', "map.toml")) == "people"
 
@@ -209,6 +277,9 @@ def test_what_is_stored_has_no_password(export):
         f"jdbc:postgresql://127.0.0.1/study?password={PASSWORD}",
         f"postgresql:/ann:{PASSWORD}@127.0.0.1/study",
         f"nosuch://ann:{PASSWORD}@127.0.0.1/study",
+        f"postgresql:///?conninfo=host%3D127.0.0.1+password%3D{PASSWORD}",
+        odbc(f"UID=ann;PWD=a;{PASSWORD};Server=127.0.0.1"),
+        odbc(f"UID=ann;PWD={{a;b={PASSWORD};Server=127.0.0.1"),
     ],
 )
 def test_a_mistyped_url_shows_no_password(export, url):
