@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilfit import codec
 from veilfit.protocol import envelope
+from veilfit.protocol.algorithms import needing
 from veilfit.protocol.envelope import BadEnvelope, Header, Pen
 from veilfit.protocol.messages import Hello, Link, Message, Roster
 from veilfit.protocol.study import EVERYONE, LEAD, Study
@@ -62,6 +63,7 @@ def hello(keys: SiteKeys) -> Hello:
     return Hello(x25519.public_key().public_bytes_raw(), ml_kem.public_key().public_bytes_raw())
 
 
+@needing("X25519 and ML-KEM")
 def invite(study: Study, signed_hellos: list[bytes]) -> tuple[LeadKeys, Roster]:
     """Lead: answer the sites' hellos."""
     hellos = forwarded(study, signed_hellos, Hello, study.sites)
@@ -136,6 +138,7 @@ def forwarded(
     return messages
 
 
+@needing("X25519 and ML-KEM")
 def _private(keys: SiteKeys) -> tuple[X25519PrivateKey, MLKEM768PrivateKey]:
     x25519 = X25519PrivateKey.from_private_bytes(keys.x25519)
     return x25519, MLKEM768PrivateKey.from_seed_bytes(keys.ml_kem)

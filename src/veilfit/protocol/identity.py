@@ -7,11 +7,13 @@ import os
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from veilfit.errors import PlanError
+from veilfit.protocol.algorithms import needing
 
 _PREFIX = "veilfit1"
 
 
 class Identity:
+    @needing("Ed25519")
     def __init__(self, seed: bytes | None = None) -> None:
         self.seed = os.urandom(32) if seed is None else seed
         self._key = Ed25519PrivateKey.from_private_bytes(self.seed)
@@ -21,6 +23,7 @@ class Identity:
         return self._key.sign(data)
 
 
+@needing("Ed25519")
 def public_key(word: str) -> Ed25519PublicKey:
     try:
         raw = base64.b32decode(word.removeprefix(_PREFIX), casefold=True)[:32]
