@@ -12,7 +12,8 @@ import typer
 
 import veilfit
 from veilfit.cli import check, demo, forecast, parties, rehearse, relay, report
-from veilfit.cli.output import REFUSED, say, tolerate_narrow_encodings
+from veilfit.cli.output import REFUSED, say
+from veilfit.cli.streams import guarded_stderr, guarded_stdout
 from veilfit.errors import VeilfitError
 
 app = typer.Typer(
@@ -47,9 +48,10 @@ def main() -> None:
     # Collections during imports and at exit find nothing, and cost a fifth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    tolerate_narrow_encodings()
-    try:
-        app(prog_name="veilfit")
-    except VeilfitError as error:
-        say("Error", str(error))
-        sys.exit(REFUSED)
+    with guarded_stderr():
+        try:
+            with guarded_stdout():
+                app(prog_name="veilfit")
+        except VeilfitError as error:
+            say("Error", str(error))
+            sys.exit(REFUSED)

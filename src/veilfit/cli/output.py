@@ -1,6 +1,5 @@
 """Results go to standard output; warnings and refusals to standard error."""
 
-import io
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,12 +16,6 @@ Out = Annotated[
     typer.Option(metavar="DIR", help="Write result.json, report.html and exports here."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
-
-
-def tolerate_narrow_encodings() -> None:
-    """Windows redirects output in a code page that lacks χ, ε and many labels' letters."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(label: str, message: str) -> None:
@@ -47,7 +40,7 @@ def deliver(result: Mapping[str, Any], out: Path | None, as_json: bool) -> None:
         if out:
             write_out(result, out)
     finally:
-        # A full disk must not cost the result, nor a closed pipe the files.
+        # A full disk under the files must not cost the result.
         if as_json:
             print(files.as_json(result))
         elif len(refusals) < len(result["analyses"]):
