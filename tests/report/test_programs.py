@@ -5,11 +5,12 @@ import math
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from veilfit.report import files
+from veilfit.report.latex import as_latex
+from veilfit.report.tables import TextTable
 
 pytestmark = pytest.mark.slow
 
@@ -143,19 +144,18 @@ def test_the_latex_compiles(reported, tmp_path, engine, wording, tables):
     assert sources
     for source in sources:
         shutil.copy(source, tmp_path / "table.tex")
-        command = [program(engine), "-interaction=nonstopmode", "-halt-on-error", "table.tex"]
-        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, timeout=300)
-        assert "Missing character" not in (tmp_path / "table.log").read_text(errors="replace")
+        compile_latex(engine, tmp_path)
 
 
-def test_a_font_installed_after_matplotlibs_first_use_is_found():
-    script = """
-import matplotlib
-from matplotlib.font_manager import fontManager
-from veilfit.report.fonts import families_for
+def compile_latex(engine, folder):
+    command = [program(engine), "-interaction=nonstopmode", "-halt-on-error", "table.tex"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=300)
+    assert "Missing character" not in (folder / "table.log").read_text(errors="replace")
 
-own = matplotlib.get_data_path()
-fontManager.ttflist = [font for font in fontManager.ttflist if font.fname.startswith(own)]
-print(families_for("\\u5e74").popitem()[1])
-"""
-    assert "CJK" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+@pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
+def test_every_character_that_becomes_a_macro_compiles(tmp_path, engine):
+    codes = *range(0x20, 0x7F), *range(0x391, 0x3CA), *map(ord, "≈≠≤≥∞\N{MINUS SIGN}\xd7\xb5")
+    rows = [[chr(code), f"a{chr(code)}b"] for code in codes if chr(code).isprintable()]
+    (tmp_path / "table.tex").write_bytes(as_latex(TextTable(["[a]", "*"], rows), "Signs"))
+    compile_latex(engine, tmp_path)

@@ -1,7 +1,6 @@
 """Which installed fonts can show a text. Matplotlib's own lacks most scripts of Asia."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 
 from matplotlib import font_manager, ft2font
@@ -36,14 +35,8 @@ def _candidates() -> Iterator[tuple[str, str]]:
 @cache
 def _installed() -> list[tuple[str, str]]:
     """Each family's plainest face, those without serifs first."""
-    manager = font_manager.fontManager
-    # Matplotlib saves its list on first use, and misses every font that is installed later.
-    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
-        # A damaged font fails in many ways, and Matplotlib's own scan skips them all too.
-        with suppress(Exception):
-            manager.addfont(path)
     faces: dict[str, str] = {}
-    listed = manager.ttflist
+    listed = font_manager.fontManager.ttflist
     for font in sorted(listed, key=lambda f: (f.style != "normal", f.weight != 400, f.fname)):
         # That font has a placeholder for every character.
         if not font.name.replace(" ", "").lstrip(".").startswith("LastResort"):

@@ -4,40 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
+from pylatexenc.latexencode import UnicodeToLatexEncoder
+
 from veilfit.report.tables.base import TextTable
 from veilfit.report.text import printable
 
-_ESCAPES = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
-    '"': r"\textquotedbl{}",
-    # After the end of a row, these would be read as its options.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
-_SYMBOLS = {
-    "\N{GREEK SMALL LETTER ALPHA}": "alpha",
-    "\N{GREEK SMALL LETTER GAMMA}": "gamma",
-    "\N{MULTIPLICATION SIGN}": "times",
-    "β": "beta",
-    "δ": "delta",
-    "ε": "varepsilon",
-    "κ": "kappa",
-    "λ": "lambda",
-    "μ": "mu",
-    "χ": "chi",
-    "≈": "approx",
-    "≤": "leq",
-    "≥": "geq",
-}
-_TRANSLATION = str.maketrans(_ESCAPES | {c: f"\\ensuremath{{\\{s}}}" for c, s in _SYMBOLS.items()})
+_TO_LATEX = UnicodeToLatexEncoder(
+    replacement_latex_protection="braces-after-macro", unknown_char_warning=False
+)
+# ASCII, Greek letters and common signs. For other text pylatexenc's macros can need a package that
+# is not there, as for Cyrillic, so it stays as it is and gets a font.
+_ENCODED = re.compile("[ -~\u0391-\u03c9≈≠≤≥∞\N{MINUS SIGN}]+")
 # TeX's own fonts reach to the end of Latin Extended-A.
 _LAST_LATIN = "\u017f"
 # Beyond this many columns, the page is turned.
@@ -46,7 +23,7 @@ _UPRIGHT_COLUMNS = 6
 
 def as_latex(table: TextTable, caption: str) -> bytes:
     everything = [caption, *table.header, *(c for row in table.rows for c in row), *table.notes]
-    unusual = {c for c in printable("".join(everything)) if not c.isascii()} - _SYMBOLS.keys()
+    unusual = set(_ENCODED.sub("", printable("".join(everything))))
     families = _families({c for c in unusual if c > _LAST_LATIN})
     switches = {family: f"\\scriptfont{'I' * n}" for n, family in enumerate(_distinct(families), 1)}
 
@@ -55,7 +32,8 @@ def as_latex(table: TextTable, caption: str) -> bytes:
         return "".join(_run("".join(run), switch) for switch, run in runs)
 
     def row(cells: list[str], indent: bool = False) -> str:
-        return r"\quad " * indent + " & ".join(map(tex, cells)) + r" \\"
+        # Without the braces, a first [ or * would be read as an option of the row before.
+        return (r"\quad " if indent else "{}") + " & ".join(map(tex, cells)) + r" \\"
 
     columns = "".join(
         f">{{\\ragged{'left' if index else 'right'}\\arraybackslash}}"
@@ -79,8 +57,9 @@ def as_latex(table: TextTable, caption: str) -> bytes:
 
 
 def _run(text: str, switch: str | None) -> str:
-    # Doubled, a hyphen or a comma would become another sign.
-    escaped = re.sub(r"([-,])(?=\1)", r"\1{}", text.translate(_TRANSLATION))
+    escaped = _ENCODED.sub(lambda found: _TO_LATEX.unicode_to_latex(found[0]), text)
+    # TeX would join these pairs into other signs.
+    escaped = re.sub(r"([-,])(?=\1)|[!?](?=`)", r"\g<0>{}", escaped)
     return f"{{{switch}{{}}{escaped}}}" if switch else escaped
 
 
