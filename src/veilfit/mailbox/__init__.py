@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 def is_folder(address: str) -> bool:
     # A scheme has two letters or more, which tells it from a Windows drive.
-    return not re.match(r"\s*([a-z][a-z0-9+.-]+://|https?:|flower:)", address, re.IGNORECASE)
+    return not re.match(r"\s*([a-z][a-z0-9+.-]+://|https?(:|;?//)|flower:)", address, re.IGNORECASE)
+
+
+def looks_like_a_host(address: str) -> bool:
+    """As relay.example.org/veilfit, 10.1.2.3 and relay:8750 do."""
+    host = r"localhost|\[[0-9a-f:]+\]|\d+(\.\d+){3}|([\w-]+\.)+[a-z]{2,}|[\w-]{2,}(?=:\d)"
+    return bool(re.fullmatch(rf"({host})(:\d+)?(/.*)?", address, re.IGNORECASE))
 
 
 def open_mailbox(

@@ -58,7 +58,7 @@ class Patience:
 
     def __init__(self, on_wait: OnWait | None, patient: bool) -> None:
         self._on_wait = on_wait
-        self._patient = patient
+        self.patient = patient
 
     def say(self, text: str) -> None:
         if self._on_wait:
@@ -70,9 +70,9 @@ class Patience:
             try:
                 return action()
             except Unavailable as error:
-                if not self._patient and next(tries) == _IMPATIENT_TRIES:
+                if not self.patient and next(tries) == _IMPATIENT_TRIES:
                     raise
-                if self._patient and str(error) != said:
+                if self.patient and str(error) != said:
                     said = str(error)
                     self.say(f"{said} Trying again.")
             # Uneven pauses keep many sites from returning at the same moment.

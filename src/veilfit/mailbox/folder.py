@@ -13,6 +13,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from veilfit.atomic import PARTIAL, write_atomically
+from veilfit.errors import nearest
 from veilfit.mailbox.base import MAX_MESSAGE_BYTES, Full, MailboxError, Patience, Unavailable
 from veilfit.protocol import envelope
 from veilfit.protocol.envelope import BadEnvelope, Header, OtherVersion
@@ -22,7 +24,6 @@ from veilfit.protocol.study import EVERYONE, LEAD, StudyRecord
 # The magic, the version and a header fit in this many bytes.
 _HEAD_BYTES = 128
 _REFUSAL = Refusal.__name__
-_PARTIAL = ".veilfit-partial"
 # Windows says this while a sync tool or a virus scanner has a file open.
 _SHARING_VIOLATION = 32
 # Some copies fill a file without changing its size or time, so rejected files are read again.
@@ -36,6 +37,9 @@ class FolderMailbox:
         self._party = party
         self._patience = patience
         self._prefix = f"veilfit-{study.fingerprint.hex()[:12]}-"
+        self._mine = f"{self._prefix}from-{self._label(party)}-round-"
+        # Until another party's file is seen, this may be the wrong folder.
+        self._doubtful = True
         self._sent: dict[Path, None] = {}
         self._given: set[bytes] = set()
         self._latest_round: dict[int, int] = {}
@@ -45,7 +49,7 @@ class FolderMailbox:
 
     def open_study(self) -> None:
         with self._explained():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._make(parents=True)
 
     def send(self, data: bytes) -> None:
         self._patience.persist(lambda: self._write(data))
@@ -54,6 +58,7 @@ class FolderMailbox:
         deadline, pause = time.monotonic() + wait, 0.01
         while not (found := self._patience.persist(self._collect)):
             if (left := deadline - time.monotonic()) <= 0:
+                self._doubt()
                 break
             time.sleep(min(pause, left))
             pause = min(pause * 1.3, 1.0)
@@ -64,30 +69,55 @@ class FolderMailbox:
 
     def delete_study(self) -> None:
         with self._explained():
+            if not self._folder.is_dir():
+                self._patience.say(f"There is no folder {self._folder}, so nothing was removed.")
             for path in self._folder.glob(f"{self._prefix}*"):
                 path.unlink(missing_ok=True)
 
     def close(self) -> None:
         pass
 
+    def _make(self, parents: bool = False) -> None:
+        if not self._folder.is_dir():
+            self._folder.mkdir(parents=parents, exist_ok=True)
+            self._patience.say(f"Made the folder {self._folder}, which did not exist.")
+
+    def _missing(self) -> MailboxError:
+        siblings: list[str] = []
+        with contextlib.suppress(OSError):
+            siblings = [path.name for path in self._folder.parent.iterdir() if path.is_dir()]
+        return MailboxError(
+            f"There is no folder {self._folder}.{nearest(self._folder.name, siblings)} Connect its "
+            "drive or make it, or give the right one with --mailbox."
+        )
+
+    def _doubt(self) -> None:
+        if self._doubtful:
+            self._doubtful = False
+            self._patience.say(
+                f"The folder {self._folder} holds nothing yet from another party of this study. "
+                "If they have started, check its name, and give the right one with --mailbox."
+            )
+
     def _write(self, data: bytes) -> None:
         header = envelope.parse(data).header
         to = header.recipient if header.sender == LEAD else LEAD
-        mine = f"{self._prefix}from-{self._label(header.sender)}-round-"
-        path = self._folder / f"{mine}{header.round}-{header.kind}-to-{self._label(to)}.veil"
+        path = self._folder / f"{self._mine}{header.round}-{header.kind}-to-{self._label(to)}.veil"
         with self._explained():
-            # Not its parents: without them a drive is missing, and nobody would see the files.
-            self._folder.mkdir(exist_ok=True)
+            if not self._patience.patient:
+                # A party that carries files by hand has a folder of its own. Its parents are not
+                # made: without them a drive is missing.
+                self._make()
             if new := not _holds(path, data):
-                _write_whole(path, data)
+                write_atomically(path, data)
             self._sent[path] = None
             if new and header.kind != _REFUSAL:
-                self._prune(mine, header.round)
+                self._prune(header.round)
 
-    def _prune(self, mine: str, round: int) -> None:
+    def _prune(self, round: int) -> None:
         """Whoever answers in one round has been heard in all before it, and refuses it no more."""
-        for older in self._folder.glob(f"{mine}*"):
-            step = re.match(r"(\d+)-(\w+)", older.name.removeprefix(mine))
+        for older in self._folder.glob(f"{self._mine}*"):
+            step = re.match(r"(\d+)-(\w+)", older.name.removeprefix(self._mine))
             if step and int(step[1]) - (step[2] == _REFUSAL) < round:
                 self._sent.pop(older, None)
                 with contextlib.suppress(OSError):
@@ -101,13 +131,18 @@ class FolderMailbox:
 
     def _collect(self) -> list[bytes]:
         with self._explained():
-            self._folder.mkdir(exist_ok=True)
+            if not (self._patience.patient or self._folder.exists()):
+                return []
             entries = list(os.scandir(self._folder))
+        if any(
+            e.name.startswith(self._prefix) and not e.name.startswith(self._mine) for e in entries
+        ):
+            self._doubtful = False
         now, due, found = time.monotonic(), {}, []
         for entry in entries:
             try:
                 # On Windows, reading a file would keep its writer from renaming it.
-                if not entry.is_file() or entry.name.endswith(_PARTIAL):
+                if not entry.is_file() or entry.name.endswith(PARTIAL):
                     continue
                 status = entry.stat()
                 mark = entry.name, status.st_size, status.st_mtime_ns
@@ -151,6 +186,7 @@ class FolderMailbox:
         if not wanted or identifier in self._given:
             return []
         self._given.add(identifier)
+        self._doubtful = False
         latest = self._latest_round.get(header.sender, header.round)
         self._latest_round[header.sender] = max(latest, header.round)
         return [(header, data)]
@@ -172,7 +208,9 @@ class FolderMailbox:
                 raise Unavailable(problem) from None
             if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
                 raise MailboxError(f"{problem} Ask for the right to write there.") from None
-            if error.errno in (errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EINVAL):
+            if error.errno == errno.ENOENT:
+                raise self._missing() from None
+            if error.errno in (errno.EEXIST, errno.ENOTDIR, errno.EINVAL):
                 raise MailboxError(
                     f"{problem} Connect its drive, or name the folder as this machine knows it."
                 ) from None
@@ -181,12 +219,3 @@ class FolderMailbox:
 
 def _holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
-
-
-def _write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_suffix(_PARTIAL)
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
