@@ -61,7 +61,6 @@ def reported(tmp_path_factory):
     def reported(wording):
         if wording not in folders:
             folder = tmp_path_factory.mktemp(wording) / "a" / "b" / "out"
-            files.prepare_folder(folder)
             files.write_result(study(*WORDINGS[wording]), folder)
             folders[wording] = folder
         return folders[wording], WORDINGS[wording][0]

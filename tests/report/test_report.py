@@ -160,16 +160,6 @@ def test_a_failed_figure_costs_neither_the_result_nor_the_tables(frozen, tmp_pat
     assert "Refused." in page and (tmp_path / "admm-coefficients.docx").exists()
 
 
-def test_exports_that_an_earlier_run_left_are_named_and_kept(frozen, tmp_path):
-    for name in ("notes-1.docx", "refused.csv", "refused-plan.toml"):
-        (tmp_path / name).touch()
-    earlier = frozen | {"analyses": {"refused": frozen["analyses"]["table1"]}}
-    assert files.write_result(earlier, tmp_path) == files.write_result(earlier, tmp_path) == []
-    (warning,) = files.write_result(only(frozen, "refused"), tmp_path)
-    assert "holds refused-table1.csv, refused-table1.docx, refused-table1.tex, which" in warning
-    assert (tmp_path / "refused-table1.docx").exists()
-
-
 def test_the_result_is_written_before_anything_can_fail(frozen, tmp_path):
     (tmp_path / "study-rows.csv").mkdir()
     with pytest.raises(VeilfitError, match=r"Cannot write to .*study-rows\.csv"):

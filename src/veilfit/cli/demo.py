@@ -28,7 +28,7 @@ def demo(
     from veilfit.report import files
 
     if out:
-        files.prepare_folder(out)
+        files.prepare_for_result(out)
     module = importlib.import_module(f"veilfit.demos.{name.value}")
     result = module.run()
     if as_json:

@@ -51,7 +51,7 @@ def try_plan(
     else:
         raise VeilfitError("Give a plan and its data, or both --model and --formula and the data.")
     if out:
-        files.prepare_folder(out)
+        files.prepare_for_result(out)
     sites = site_tables(paths, site_column, _by_site(maps or [], named_sources(paths)), plan)
     completed = sites.complete(plan)
     if save_plan:

@@ -16,10 +16,7 @@ def report(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Write the report and exports here.")],
 ) -> None:
     """Turn a result into report.html, with tables and figures for a manuscript."""
-    from veilfit.report.files import prepare_folder
     from veilfit.report.reading import read_result
 
-    document = read_result(result)
-    prepare_folder(out)
-    write_out(document, out)
+    write_out(read_result(result), out)
     print(out / "report.html")

@@ -80,13 +80,13 @@ def run(
     from veilfit.parties import record
     from veilfit.parties.site import serving
     from veilfit.parties.study_file import find_study
-    from veilfit.report.files import prepare_folder
+    from veilfit.report.files import prepare_for_result
     from veilfit.report.reading import parse_result
     from veilfit.store.home import Home
 
     with Home() as home, serving(home, file := find_study(home, study), Teller()) as site:
         if out:
-            prepare_folder(out)
+            prepare_for_result(out, file.name)
         if not site.finished:
             terms, me = site.approval.terms, file.record.site_number(home.identity().public)
             address = settled(mailbox) if mailbox else terms.mailbox

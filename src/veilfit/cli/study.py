@@ -107,7 +107,7 @@ def run(
     from veilfit.parties.lead import leading, outcome, stored_result
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
-    from veilfit.report.files import prepare_folder
+    from veilfit.report.files import prepare_for_result
     from veilfit.store.home import Home
 
     with Home() as home:
@@ -115,7 +115,7 @@ def run(
         result_json = stored_result(home, file)
         address = settled(mailbox) if mailbox else file.mailbox
         if out:
-            prepare_folder(out)
+            prepare_for_result(out, file.name)
         if result_json is None:
             with (
                 leading(home, file, Teller()) as lead,

@@ -1,14 +1,24 @@
 """The files of `--out`."""
 
 import json
-import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from veilfit.atomic import write_atomically
 from veilfit.errors import VeilfitError
+
+RESULT, REPORT = "result.json", "report.html"
+
+
+class _EarlierResult(msgspec.Struct):
+    fingerprint: str
+    rehearsal: dict[str, Any] | None = None
+    demo: dict[str, Any] | None = None
 
 
 @contextmanager
@@ -26,19 +36,41 @@ def prepare_folder(folder: Path) -> None:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    if (folder / "result.json").is_dir():
-        raise VeilfitError(f"{folder / 'result.json'} is a folder. Choose another place.")
+
+
+def prepare_for_result(folder: Path, fingerprint: str | None = None) -> None:
+    """Also refuses a folder that holds another study. A rehearsal has no fingerprint yet."""
+    prepare_folder(folder)
+    earlier = _earlier_result(folder)
+    # A rehearsal can be run again, and has a new fingerprint each time.
+    if earlier and earlier.rehearsal is None and earlier.fingerprint != fingerprint:
+        raise VeilfitError(
+            f"{folder} holds the result of another study ({earlier.fingerprint[:8]}), which this "
+            "would replace. Give --out another folder."
+        )
+
+
+def _earlier_result(folder: Path) -> _EarlierResult | None:
+    path = folder / RESULT
+    if path.is_dir():
+        raise VeilfitError(f"{path} is a folder. Choose another place.")
+    try:
+        with writing(path):
+            return (
+                msgspec.json.decode(path.read_bytes(), type=_EarlierResult)
+                if path.exists()
+                else None
+            )
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise VeilfitError(
+            f"{path} is damaged or is no veilfit result, and this would replace it. Move it, or "
+            "give --out another folder."
+        ) from None
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """A crash leaves the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
     with writing(path):
-        try:
-            partial.write_bytes(content.encode() if isinstance(content, str) else content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(path, content.encode() if isinstance(content, str) else content)
 
 
 def as_json(result: Mapping[str, Any]) -> str:
@@ -47,7 +79,13 @@ def as_json(result: Mapping[str, Any]) -> str:
 
 def write_result(result: Mapping[str, Any], folder: Path) -> list[str]:
     """result.json first, so that nothing later can cost a study. Returns the report's warnings."""
-    write_whole(folder / "result.json", as_json(result) + "\n")
+    # A study can run for days, in which another may have taken the folder.
+    prepare_for_result(folder, result["fingerprint"])
+    earlier = _earlier_result(folder)
+    write_whole(folder / RESULT, as_json(result) + "\n")
     from veilfit.report.publish import publish
+    from veilfit.report.stale import remove_demo_figures
 
+    if earlier and earlier.demo and earlier.fingerprint != result["fingerprint"]:
+        remove_demo_figures(folder)
     return publish(result, folder)

@@ -10,10 +10,11 @@ from veilfit.errors import listing
 from veilfit.report import account
 from veilfit.report.exports import as_csv, as_docx
 from veilfit.report.figures import Chart
-from veilfit.report.files import write_whole
+from veilfit.report.files import REPORT, write_whole
 from veilfit.report.html import render_page
 from veilfit.report.latex import as_latex
 from veilfit.report.outline import RESERVED, Section, outline
+from veilfit.report.stale import digest, remove_report
 from veilfit.report.subject import Document
 from veilfit.report.tables import TextTable
 
@@ -22,11 +23,18 @@ _EXPORT = re.compile(r"(?P<stem>[^-]+)(-.+\.(csv|docx|tex|svg|pdf|png)|\.safeten
 
 
 @dataclass(frozen=True)
+class _Export:
+    name: str
+    # By this a later run tells its own file from one that somebody has edited.
+    sha256: str
+
+
+@dataclass(frozen=True)
 class _Item:
-    """A table or a figure on the page, with the names of its files."""
+    """A table or a figure on the page, with its files."""
 
     caption: str
-    files: dict[str, str]
+    files: dict[str, _Export]
     table: TextTable | None = None
     image: str = ""
     narrow: str = ""
@@ -36,12 +44,13 @@ class _Item:
 class _Shown:
     section: Section
     items: list[_Item] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, _Export] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
 
 def publish(result: Document, folder: Path) -> list[str]:
     """Returns warnings: of figures that went wrong, and of exports from an earlier run."""
+    edited = remove_report(folder)
     publisher = _Publisher(folder)
     sections = list(map(publisher.section, outline(result)))
     subtitle = f"{result['sites']} sites, {result['rounds']} rounds, veilfit {result['veilfit']}"
@@ -52,12 +61,12 @@ def publish(result: Document, folder: Path) -> list[str]:
         banner=account.REHEARSAL if account.is_rehearsal(result) else "",
         sections=sections,
     )
-    write_whole(folder / "report.html", page)
+    write_whole(folder / REPORT, page)
     warnings = [f"Analysis {s.section.heading!r}: {said}" for s in sections for said in s.problems]
-    if stale := publisher.stale({shown.section.stem for shown in sections}):
+    if stale := publisher.stale({shown.section.stem for shown in sections}, edited):
         warnings.append(
-            f"{folder} also holds {listing(stale)}, which this result did not write. If an earlier "
-            "run did, they are out of date: use a new folder."
+            f"{folder} also holds {listing(stale)}, which this result did not write. They were "
+            "kept, since they may be your own work."
         )
     return warnings
 
@@ -80,22 +89,27 @@ class _Publisher:
         if figures and (unshown := _unshown(section.charts[0].words)):
             shown.problems.append(
                 f"No installed font has {unshown[:20]!r}, which figures show as boxes. Install "
-                "one, such as Noto, and run `veilfit report`."
+                "one, such as Noto, delete fontlist-*.json in the folder that "
+                "matplotlib.get_cachedir() names, and run `veilfit report`."
             )
         # The main table and its figures come before the checks.
         shown.items.extend([*tables[:1], *figures, *tables[1:]])
         for key, records in section.data.items():
-            name = self._write(f"{section.stem}-{key}.csv", as_csv(records))
-            shown.files[f"Data: {key} (CSV)"] = name
+            file = self._write(f"{section.stem}-{key}.csv", as_csv(records))
+            shown.files[f"Data: {key} (CSV)"] = file
         if section.weights:
-            name = self._write(f"{section.stem}.safetensors", base64.b64decode(section.weights))
-            shown.files["The network's weights (safetensors)"] = name
+            file = self._write(f"{section.stem}.safetensors", base64.b64decode(section.weights))
+            shown.files["The network's weights (safetensors)"] = file
         return shown
 
-    def stale(self, stems: set[str]) -> list[str]:
+    def stale(self, stems: set[str], edited: set[str]) -> list[str]:
         """Files that their names would pass off as this result's exports."""
         others = sorted({path.name for path in self._folder.glob("*")} - self._written)
-        return [name for name in others if (m := _EXPORT.fullmatch(name)) and m["stem"] in stems]
+        return [
+            name
+            for name in others
+            if name in edited or ((m := _EXPORT.fullmatch(name)) and m["stem"] in stems)
+        ]
 
     def _table(self, section: Section, table: TextTable) -> _Item:
         caption = table.title if section.stem in RESERVED else f"{section.heading}. {table.title}"
@@ -115,19 +129,19 @@ class _Publisher:
             # Whatever Matplotlib makes of odd numbers, the tables are still worth having.
             raise _NotDrawn(f"{type(error).__name__}: {error}") from error
         caption = f"Figure {next(self._figure_numbers)}. {chart.caption}"
-        names = self._export(f"{section.stem}-{chart.key}", files)
-        return _Item(caption, names, None, _embedded(files["svg"]), _embedded(narrow["svg"]))
+        exports = self._export(f"{section.stem}-{chart.key}", files)
+        return _Item(caption, exports, None, _embedded(files["svg"]), _embedded(narrow["svg"]))
 
-    def _export(self, stem: str, files: dict[str, bytes]) -> dict[str, str]:
+    def _export(self, stem: str, files: dict[str, bytes]) -> dict[str, _Export]:
         return {
             _FORMAT_NAMES.get(format, format.upper()): self._write(f"{stem}.{format}", data)
             for format, data in files.items()
         }
 
-    def _write(self, name: str, data: bytes) -> str:
+    def _write(self, name: str, data: bytes) -> _Export:
         write_whole(self._folder / name, data)
         self._written.add(name)
-        return name
+        return _Export(name, digest(data))
 
 
 class _NotDrawn(Exception):

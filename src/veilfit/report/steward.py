@@ -5,7 +5,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from veilfit.report.files import prepare_folder, write_whole
+from veilfit.errors import VeilfitError
+from veilfit.report.files import prepare_folder, write_whole, writing
 from veilfit.report.html import render_page
 
 
@@ -23,6 +24,12 @@ def write_copy(record: Mapping[str, Any], folder: Path) -> Path:
     title = record["title"] or "Untitled study"
     prepare_folder(folder)
     path = folder / "steward.html"
+    with writing(path):
+        if path.is_file() and record["fingerprint"].encode() not in path.read_bytes():
+            raise VeilfitError(
+                f"{path} is the record of another study, which this would replace. Give --out "
+                "another folder."
+            )
     write_whole(path, render_page("steward.html", title=title, record=record, page=page, sent=sent))
     return path
 
