@@ -2,6 +2,7 @@ import json
 import os
 
 import pytest
+from parties.consortium import command
 from support import DATA, cohort, veilfit
 
 PLAN = """
@@ -64,6 +65,11 @@ def test_bad_input_gives_one_message_and_no_number(run, given, causes):
     done = run(**given)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert [cause for cause in causes if cause not in done.stderr] == []
+
+
+@pytest.mark.parametrize("arguments", [["site", "budget"], ["report", "result.json"]])
+def test_a_missing_argument_is_named(tmp_path, arguments):
+    assert command(tmp_path, arguments).says("Error: Missing").status == 2
 
 
 def test_help_loads_no_numerical_library():
