@@ -55,13 +55,13 @@ def recoverable(counts, fit, knows_sides):
     known, small = [], []
     for kind, cells, shown in figures(counts, fit):
         truth = int((cells * counts).sum())
-        is_small = 0 < truth < MIN_CELL and kind != "missing"
+        is_small = 0 < truth < MIN_CELL
         if shown is not None:
             assert shown == truth and not is_small
             known.append(LinearConstraint(cells.ravel(), truth, truth))
         elif is_small:
             small.append((cells.ravel(), truth))
-        if shown is None and knows_sides and kind == "cell":
+        if shown is None and knows_sides and kind in ("cell", "missing"):
             known.append(LinearConstraint(cells.ravel(), *((1, 4) if is_small else (5, np.inf))))
 
     def exists(cells, low, high):
@@ -80,7 +80,7 @@ def test_no_small_count_can_be_worked_out(tables):
         fit = publish(counts := random_counts(rng))
         groups = fit["variables"]["x"]["groups"].values()
         # Where whole columns are withheld, they may hold zeros too.
-        by_cells = all(group["missing"] is not None for group in groups)
+        by_cells = all({group["missing"], *group["counts"].values()} != {None} for group in groups)
         assert not recoverable(counts, fit, knows_sides=by_cells), counts
         if any(None in group["counts"].values() for group in groups):
             with_gaps += by_cells
@@ -91,7 +91,7 @@ def test_no_small_count_can_be_worked_out(tables):
 
 
 def test_the_program_does_recover_a_cell_that_is_withheld_alone():
-    fit = publish(counts := np.array([[20, 31], [9, 20], [2, 9], [1, 0]]))
+    fit = publish(counts := np.array([[20, 31], [9, 20], [2, 9], [0, 0]]))
     for group, count in ("0", 9), ("1", 20):
         fit["variables"]["x"]["groups"][group]["counts"]["1"] = count
     assert recoverable(counts, fit, knows_sides=False) == [2]

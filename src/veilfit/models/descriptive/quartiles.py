@@ -12,15 +12,30 @@ from veilfit.models.moments import LEAST_SD
 
 SHARES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
 BRACKETS = 2 * len(SHARES)
-ROUNDS = 5
-CUTS = 63
+ROUNDS = 12
 # Values with up to this many decimal places are found exactly.
 MOST_DECIMALS = 6
 _RELATIVE = 1e-7
+_PARTS = 64
+# Cuts at and just below zero find a quartile that is zero exactly.
+_AT_ZERO = np.array([-1e-300, 0])
+CUTS = _PARTS - 1 + len(_AT_ZERO)
 
-# The first cuts know no unit. Those at and just below zero find a quartile that is zero exactly.
-_POWERS = 16.0 ** np.arange(-17, 15)
-FIRST_CUTS = np.concatenate([-_POWERS[::-1], [-1e-300, 0], _POWERS])
+
+def allowed(rows: int, min_cell: int) -> list[str]:
+    """Those with `min_cell` rows on each side. A `min_cell` of 1 withholds nothing."""
+    found = []
+    for name, share in SHARES.items():
+        below, above, _ = _neighbours(rows, share)
+        if rows and (min_cell == 1 or min(above - 1, rows - below) >= min_cell):
+            found.append(name)
+    return found
+
+
+def _neighbours(rows: int, share: float) -> tuple[int, int, float]:
+    """The ranks that a quantile lies between, and the weight of the second."""
+    whole, weight = divmod((rows - 1) * share, 1)
+    return int(whole) + 1, int(whole) + 1 + (weight > 0), weight
 
 
 def counts_up_to(ascending: Floats, cuts: Floats) -> Ints:
@@ -28,7 +43,8 @@ def counts_up_to(ascending: Floats, cuts: Floats) -> Ints:
 
 
 def cuts_between(low: float, high: float) -> Floats:
-    return low + (high - low) * (np.arange(1, CUTS + 1) / (CUTS + 1))
+    even = low + (high - low) * (np.arange(1, _PARTS) / _PARTS)
+    return np.concatenate([even, _AT_ZERO.clip(low, high)])
 
 
 def fits_decimals(values: Floats) -> list[bool]:
@@ -53,14 +69,16 @@ class Bracket:
 class Search:
     """For one variable in one group. `decimals` is None unless that many write every value."""
 
-    def __init__(self, first_counts: Ints, mean: float, sd: float, decimals: int | None) -> None:
-        self.rows, self.sd, self.decimals = int(first_counts[-1]), sd, decimals
-        # By Cantelli's inequality the values that are needed lie within 1.74 SDs of the mean.
-        reach = 2 * (sd + LEAST_SD) + 4 * float(np.spacing(abs(mean)))
-        ranks = {rank for share in SHARES.values() for rank in self._neighbours(share)[:2]}
+    def __init__(
+        self, names: list[str], rows: int, mean: float, sd: float, decimals: int | None
+    ) -> None:
+        self.sd, self.decimals = sd, decimals
+        self.neighbours = {name: _neighbours(rows, SHARES[name]) for name in names}
+        # By Cantelli's inequality the values that are needed lie within 1.74 SDs of the mean. No
+        # cut lies further out, so the tails are only counted.
+        reach = 1.75 * (sd + LEAST_SD) + 4 * float(np.spacing(abs(mean)))
+        ranks = {rank for pair in self.neighbours.values() for rank in pair[:2]}
         self.brackets = {rank: Bracket(rank, mean - reach, mean + reach) for rank in sorted(ranks)}
-        for bracket in self.brackets.values():
-            bracket.narrow(FIRST_CUTS, first_counts)
 
     @property
     def unsettled(self) -> list[Bracket]:
@@ -73,18 +91,13 @@ class Search:
 
     def quartiles(self) -> dict[str, float]:
         found = {}
-        for name, share in SHARES.items():
-            below, above, weight = self._neighbours(share)
+        for name, (below, above, weight) in self.neighbours.items():
             low, high = self._value(self.brackets[below]), self._value(self.brackets[above])
             found[name] = low + weight * (high - low)
         return found
 
-    def _neighbours(self, share: float) -> tuple[int, int, float]:
-        whole, weight = divmod((self.rows - 1) * share, 1)
-        return int(whole) + 1, int(whole) + 1 + (weight > 0), weight
-
     def _is_exact(self, bracket: Bracket) -> bool:
-        return self.decimals is not None and bracket.high - bracket.low < 0.9 * 0.1**self.decimals
+        return self.decimals is not None and bracket.high - bracket.low < 0.9 / 10**self.decimals
 
     def _is_wide(self, bracket: Bracket) -> bool:
         if self.decimals is not None:

@@ -1,8 +1,6 @@
-"""The lead's half of an exact Table 1: it withholds what is small, then finds the quartiles."""
+"""The lead's half of an exact Table 1: it counts, and asks for sums only where it can show them."""
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,113 +8,150 @@ from veilfit.arrays import Bools, Ints
 from veilfit.errors import listing
 from veilfit.models import moments
 from veilfit.models.base import Entry, Lead
-from veilfit.models.descriptive import baseline, quartiles
+from veilfit.models.descriptive import few_values, quartiles
 from veilfit.models.descriptive.asking import opened
-from veilfit.models.descriptive.baseline import ALL, FIGURES
-from veilfit.models.descriptive.quartiles import Bracket, Search
-from veilfit.models.descriptive.table1_site import SHAPES, Narrow, Table1Site, Tabulate
-from veilfit.models.descriptive.withholding import hide_in_column, hide_in_table
+from veilfit.models.descriptive.baseline import ALL
+from veilfit.models.descriptive.quartiles import SHARES, Bracket, Search
+from veilfit.models.descriptive.table1_figures import Summary, level_figures, number_figures
+from veilfit.models.descriptive.table1_site import (
+    BLOCK_SLOTS,
+    PLACES,
+    Narrow,
+    Summarise,
+    Table1Site,
+    Tabulate,
+)
+from veilfit.models.descriptive.withholding import hide_in_table
 from veilfit.plan.formula import columns_of
+from veilfit.privacy.merging import is_small
 from veilfit.privacy.rules import Counts
 from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
-
-
-@dataclass
-class _Summary:
-    """One variable's totals. The last column of each array is everyone."""
-
-    # By level and column. A number has one level: those who have a value.
-    counts: Ints
-    levels: tuple[str, ...] = ()
-    hidden: Bools = field(init=False)
-    # The columns that show nothing at all.
-    closed: Bools = field(init=False)
-    # For a number, by column: the mean and the sample SD; the quartiles.
-    moments: dict[int, tuple[float, float]] = field(default_factory=dict)
-    searches: dict[int, Search] = field(default_factory=dict)
 
 
 class Table1(Table1Site):
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
         assert counts is not None
         total = yield from opened(Tabulate())
-        first, *parts = np.split(total, np.cumsum(self.lengths[:-1]))
-        sizes = _with_overall(fixed.decode_counts(first))
-        unlisted = hide_in_column(sizes[:-1], self.rules.min_cell)
-        unlisted = np.append(sizes[:-1] >= 0 if unlisted is None else unlisted, False)
+        parts = np.split(total, np.cumsum(self.lengths[:-1], dtype=np.int64))
         summaries = [self._summary(index, part) for index, part in enumerate(parts)]
-        own = [self._withhold(summary, unlisted) for summary in summaries]
-        linked = self._withhold_linked(summaries, own, bool(unlisted.any()))
+        self._withhold_linked(summaries)
+        yield from self._find_moments(summaries)
         yield from self._find_quartiles(summaries)
         columns = {ALL: len(self.groups)}
         columns |= {name: index for index, name in enumerate(self.groups) if self.by}
+        sizes, unlisted = _with_overall(self.sizes), np.append(self.unlisted, False)
+        variables = {
+            variable.name: (level_figures if summary.levels else number_figures)(summary, columns)
+            for variable, summary in zip(self.variables, summaries, strict=True)
+        }
         return {
             "n": counts.rows,
-            "left_out": counts.left_out,
+            "left_out": None if is_small(counts.left_out, self.rules.min_cell) else counts.left_out,
             "by": self.by.name if self.by else None,
             "groups": {name: None if unlisted[i] else int(sizes[i]) for name, i in columns.items()},
-            "variables": {
-                variable.name: (_levels if summary.levels else _number)(summary, sizes, columns)
-                for variable, summary in zip(self.variables, summaries, strict=True)
-            },
-            "warnings": self._warnings(unlisted, own, linked),
+            "variables": variables,
+            "warnings": self._warnings(summaries, variables),
         }
 
-    def _summary(self, index: int, total: Slots) -> _Summary:
-        groups, cuts = len(self.groups), len(quartiles.FIRST_CUTS)
+    def _summary(self, index: int, total: Slots) -> Summary:
+        groups, min_cell = len(self.groups), self.rules.min_cell
         if levels := self.variables[index].levels:
-            return _Summary(_with_overall(fixed.decode_counts(total).reshape(-1, groups)), levels)
-        binary, *fits = (fixed.decode_counts(total[:SHAPES]) == 0).tolist()
-        by_group = list(total[SHAPES:].reshape(groups, -1, 4))
-        sums = [part[cuts:] for part in by_group]
-        below = _with_overall(np.column_stack([fixed.decode_counts(p[:cuts]) for p in by_group]))
-        present = below[-1]
-        if binary and present.any():
-            zeros = below[np.searchsorted(quartiles.FIRST_CUTS, 0)]
-            return _Summary(np.array([zeros, present - zeros]), ("0", "1"))
-        summary, decimals = _Summary(present[None]), fits.index(True) if any(fits) else None
-        for column, part in enumerate([*sums, fixed.total(sums)]):
-            if rows := int(present[column]):
-                mean, sd = (found.item() for found in moments.pooled_moments(part, rows))
-                sample_sd = sd * math.sqrt(rows / (rows - 1)) if rows > 1 else math.nan
-                summary.moments[column] = mean, sample_sd
-                summary.searches[column] = Search(below[:, column], mean, sd, decimals)
+            return self._counted(fixed.decode_counts(total).reshape(-1, groups), levels)
+        places, binary, by_block = np.split(total, [PLACES, PLACES + groups])
+        present, ones = self.present[index], fixed.decode_counts(binary)
+        if present.any() and (ones >= 0).all():
+            return self._counted(np.array([present - ones, ones]), ("0", "1"))
+        summary, fits = (
+            self._counted(present[None]),
+            np.flatnonzero(fixed.decode_counts(places) == 0),
+        )
+        summary.decimals = int(fits[0]) if len(fits) else None
+        summary.revealing = [
+            block
+            for block, part in enumerate(by_block.reshape(groups + 1, BLOCK_SLOTS, -1))
+            if is_small(fixed.decode_counts(part[:1]), min_cell).any()
+            or few_values.has_small_count(part[1:], min_cell)
+        ]
         return summary
 
-    def _withhold(self, summary: _Summary, unlisted: Bools) -> bool:
-        """Returns whether the variable has small cells of its own.
+    def _counted(self, known: Ints, levels: tuple[str, ...] = ()) -> Summary:
+        """Subtraction gives the unlisted groups' sum, so that is guarded in their place."""
+        counts = _with_overall(np.vstack([known, self.sizes - known.sum(axis=0)]))
+        unlisted = np.append(self.unlisted, False)
+        table = np.column_stack([counts[:, unlisted].sum(axis=1), counts[:, ~unlisted]])
+        guarded, hidden = hide_in_table(table, self.rules.min_cell), np.ones(counts.shape, bool)
+        hidden[:, ~unlisted] = guarded[:, 1:]
+        small = is_small(table, self.rules.min_cell)
+        return Summary(counts, levels, hidden, bool(small[:-1].any()), bool(small[-1].any()))
 
-        Subtraction gives the unlisted groups' sum, so that is guarded as a group in their place.
-        """
-        counts, listed = summary.counts, np.flatnonzero(~unlisted)
-        table = np.column_stack([counts[:, unlisted].sum(axis=1), counts[:, listed]])
-        hidden, closed = hide_in_table(table, self.rules.min_cell)
-        summary.hidden, summary.closed = np.ones(counts.shape, bool), unlisted.copy()
-        summary.hidden[:, listed], summary.closed[listed] = hidden[:, 1:], closed[1:]
-        return bool(hidden.any())
-
-    def _withhold_linked(self, summaries: list[_Summary], own: list[bool], by: bool) -> list[str]:
+    def _withhold_linked(self, summaries: list[Summary]) -> None:
         """A column's mean, or other cuts of it, could give back the counts that are withheld."""
         sources = [set(columns_of([variable.node])) for variable in self.variables]
-        guarded = set(columns_of([self.formula.response]) if by else ())
-        linked = []
-        for index in sorted(range(len(own)), key=lambda index: not own[index]):
-            if sources[index] & guarded:
-                summaries[index].hidden[:] = summaries[index].closed[:] = True
-                linked.append(self.variables[index].name)
-            if own[index]:
-                guarded |= sources[index]
-        return linked
+        grouping = set(columns_of([self.formula.response]) if self.unlisted.any() else ())
+        guarded: list[tuple[set[str], Summary]] = []
+        # The first use of a column stays: one with a small level, or else one with levels.
+        order = sorted(
+            zip(sources, summaries, strict=True),
+            key=lambda pair: (
+                not pair[1].small_level,
+                not pair[1].small_missing,
+                not pair[1].levels,
+            ),
+        )
+        for columns, summary in order:
+            summary.linked = bool(columns & grouping) or any(
+                columns & theirs and _could_give_back(summary, other) for theirs, other in guarded
+            )
+            if summary.linked:
+                summary.hidden[:] = True
+            if summary.small_level or summary.small_missing:
+                guarded.append((columns, summary))
 
-    def _find_quartiles(self, summaries: list[_Summary]) -> Lead[None]:
+    def _find_moments(self, summaries: list[Summary]) -> Lead[None]:
+        shown = {index: self._shown(index, summaries[index]) for index in self.numbers}
+        # The last block serves only to complete the overall column.
+        wanted = [
+            (index, int(block))
+            for index, columns in shown.items()
+            for block in np.flatnonzero(columns & (self.blocks[index].people > 0))
+        ]
+        if not wanted:
+            return
+        total = yield from opened(Summarise(*map(np.array, zip(*wanted, strict=True))))
+        sums: dict[int, dict[int, Slots]] = defaultdict(dict)
+        for (index, block), part in zip(wanted, np.split(total, len(wanted)), strict=True):
+            sums[index][block] = part
+        for index, by_column in sums.items():
+            summary = summaries[index]
+            by_column[len(self.groups)] = fixed.total(list(by_column.values()))
+            for column in np.flatnonzero(shown[index]).tolist():
+                rows = int(summary.counts[0, column])
+                mean, sd = (
+                    found.item() for found in moments.pooled_moments(by_column[column], rows)
+                )
+                summary.moments[column] = mean, sd
+                assured = int(self.blocks[index].assured[column])
+                names = quartiles.allowed(assured, self.rules.min_cell)
+                if names and (self.by or column == len(self.groups)):
+                    summary.searches[column] = Search(names, rows, mean, sd, summary.decimals)
+
+    def _shown(self, index: int, summary: Summary) -> Bools:
+        """The columns that get a mean. The overall one, less the groups, would give any other."""
+        shown = self.blocks[index].assured > 0
+        if summary.levels or summary.linked:
+            shown[:] = False
+        elif summary.revealing:
+            shown[[*summary.revealing, -1]] = False
+        return shown
+
+    def _find_quartiles(self, summaries: list[Summary]) -> Lead[None]:
         for _ in range(quartiles.ROUNDS):
             wanted: dict[tuple[int, int, float, float], list[Bracket]] = defaultdict(list)
             for index, summary in enumerate(summaries):
                 for column, search in summary.searches.items():
-                    if not summary.closed[column] and (self.by or column == len(self.groups)):
-                        for bracket in search.unsettled:
-                            wanted[index, column, bracket.low, bracket.high].append(bracket)
+                    for bracket in search.unsettled:
+                        wanted[index, column, bracket.low, bracket.high].append(bracket)
             if not wanted:
                 return
             total = yield from opened(Narrow(*map(np.array, zip(*wanted, strict=True))))
@@ -125,22 +160,39 @@ class Table1(Table1Site):
                 for bracket in brackets:
                     bracket.narrow(quartiles.cuts_between(low, high), below)
 
-    def _warnings(self, unlisted: Bools, own: list[bool], linked: list[str]) -> list[str]:
+    def _warnings(self, summaries: list[Summary], variables: Entry) -> list[str]:
         rule, warnings = f"min_cell = {self.rules.min_cell}", []
-        if groups := [self.groups[index] for index in np.flatnonzero(unlisted)]:
+        named = dict(zip(variables, summaries, strict=True))
+        if groups := [self.groups[index] for index in np.flatnonzero(self.unlisted)]:
             warnings.append(
                 f"The groups {listing(groups)} are withheld: those below {rule}, and any that "
                 "would give them back. Merging groups may help."
             )
-        if names := [v.name for v, small in zip(self.variables, own, strict=True) if small]:
+        if names := [name for name, s in named.items() if s.small_level or s.small_missing]:
             warnings.append(
-                f"Cells of {listing(names, 20)} are withheld: those below {rule}, and others that "
-                "would give them back. Merging levels may help. The coordinator saw them all."
+                f"Cells of {listing(names, 20)} are withheld: counts below {rule}, of missing "
+                "values too, and figures that would give them back."
             )
-        if linked:
+        if names := [name for name, summary in named.items() if summary.linked]:
             warnings.append(
-                f"All of {listing(linked)} is withheld, since it comes from a column whose small "
+                f"All of {listing(names)} is withheld, since it comes from a column whose small "
                 "cells it could give back. Use that column once."
+            )
+        if names := [name for name, s in named.items() if s.revealing and not s.linked]:
+            warnings.append(
+                f"Figures of {listing(names, 20)} are withheld where nearly everyone shares a few "
+                f"values, since the mean and SD would give back a count below {rule}. Describe it "
+                "by levels, with C() or a comparison."
+            )
+        if names := [name for name, found in variables.items() if _lacks_quartile(found)]:
+            warnings.append(
+                f"Medians or quartiles of {listing(names, 20)} are withheld where fewer than "
+                f"{rule} people may lie on one side of them."
+            )
+        if names := [name for name, found in variables.items() if found["smd_infinite"]]:
+            warnings.append(
+                f"The standardised difference of {listing(names, 20)} is infinite, since two "
+                "groups have no value of it in common."
             )
         return warnings
 
@@ -149,44 +201,12 @@ def _with_overall(counts: Ints) -> Ints:
     return np.concatenate([counts, counts.sum(axis=-1, keepdims=True)], axis=-1)
 
 
-def _levels(summary: _Summary, sizes: Ints, columns: dict[str, int]) -> Entry:
-    groups = {}
-    for name, column in columns.items():
-        present = int(summary.counts[:, column].sum())
-        counts = {
-            level: None if summary.hidden[row, column] else int(summary.counts[row, column])
-            for row, level in enumerate(summary.levels)
-        }
-        groups[name] = {
-            "missing": None if summary.closed[column] else int(sizes[column]) - present,
-            "counts": counts,
-            "percent": {
-                level: None if count is None or not present else 100 * count / present
-                for level, count in counts.items()
-            },
-        }
-    smd = baseline.level_difference(summary.counts[:, :-1].astype(float))
-    return {
-        "kind": "levels",
-        "levels": list(summary.levels),
-        "groups": groups,
-        "smd": None if summary.hidden.any() else smd,
-    }
+def _could_give_back(summary: Summary, other: Summary) -> bool:
+    """A number tells nothing of `other`'s missing counts if it withholds the same ones."""
+    same_gaps = (summary.hidden[-1] == other.hidden[-1]).all()
+    return bool(other.small_level or summary.levels or not same_gaps)
 
 
-def _number(summary: _Summary, sizes: Ints, columns: dict[str, int]) -> Entry:
-    groups, resolution = {}, 0.0
-    for name, column in columns.items():
-        groups[name] = figures = dict.fromkeys(FIGURES)
-        if summary.closed[column]:
-            continue
-        present = int(summary.counts[0, column])
-        figures.update(n=present, missing=int(sizes[column]) - present)
-        if present:
-            (mean, sd), search = summary.moments[column], summary.searches[column]
-            figures.update(search.quartiles(), mean=mean, sd=None if math.isnan(sd) else sd)
-            resolution = max(resolution, search.resolution)
-    # The last of these is everyone.
-    pairs = np.array(list(summary.moments.values())[:-1]).reshape(-1, 2)
-    smd = None if summary.closed.any() else baseline.number_difference(*pairs.T)
-    return {"kind": "number", "groups": groups, "resolution": resolution, "smd": smd}
+def _lacks_quartile(variable: Entry) -> bool:
+    described = [found for found in variable["groups"].values() if found.get("mean") is not None]
+    return any(found[name] is None for found in described for name in SHARES)

@@ -31,26 +31,32 @@ def hide_in_column(counts: Ints, min_cell: int) -> Bools | None:
     return None if hidden is None else hidden[:, 0]
 
 
-def hide_in_table(counts: Ints, min_cell: int) -> tuple[Bools, Bools]:
-    """For levels by groups, with the overall column last.
+def hide_groups(sizes: Ints, min_cell: int) -> Bools:
+    """The groups to withhold whole. Subtraction gives their sum, so that must not be small."""
+    hidden = hide_in_column(sizes, min_cell)
+    if hidden is None:
+        return np.ones(len(sizes), bool)
+    if is_small(sizes[hidden].sum(), min_cell):
+        hidden[np.flatnonzero(~hidden & (sizes > 0))[:1]] = True
+    return hidden
 
-    Returns the cells to withhold, and the columns whose totals must be withheld as well.
-    """
-    closed = is_small(counts.sum(axis=0), min_cell)
+
+def hide_in_table(counts: Ints, min_cell: int) -> Bools:
+    """For levels and then missing values, by groups and then overall. Column totals are shown."""
+    # Where few have a value at all, the missing count would tell how few.
+    closed = is_small(counts[:-1].sum(axis=0), min_cell)
     if not closed.any():
         rises, falls = _room(counts, min_cell)
         # Within a row, the overall count moves with a group's, where another group's moves against.
         rises[:, -1], falls[:, -1] = falls[:, -1].copy(), rises[:, -1].copy()
         if (hidden := _cover(is_small(counts, min_cell), rises, falls)) is not None:
-            return hidden, closed
+            return hidden
     # Without the overall column, each group stands alone.
-    hidden, closed[-1] = np.ones(counts.shape, bool), True
-    for group in np.flatnonzero(~closed):
-        if (found := hide_in_column(counts[:, group], min_cell)) is None:
-            closed[group] = True
-        else:
+    hidden = np.ones(counts.shape, bool)
+    for group in np.flatnonzero(~closed[:-1]):
+        if (found := hide_in_column(counts[:, group], min_cell)) is not None:
             hidden[:, group] = found
-    return hidden, closed
+    return hidden
 
 
 def _room(counts: Ints, min_cell: int) -> tuple[Bools, Bools]:

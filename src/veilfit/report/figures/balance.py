@@ -1,10 +1,12 @@
 """Table 1's standardised differences."""
 
+import math
 from typing import TYPE_CHECKING
 
 from veilfit.report.figures import style
 from veilfit.report.figures.style import GREY, Chart
 from veilfit.report.subject import Subject
+from veilfit.report.tables.table1 import difference
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,14 +17,20 @@ _BALANCED = 0.1
 
 def balance_chart(subject: Subject) -> Chart | None:
     variables = subject.entry["variables"].items()
-    found = {name: abs(v["smd"]) for name, v in variables if v.get("smd") is not None}
+    found = {name: smd for name, v in variables if (smd := difference(v)) is not None}
+    edge = 1.25 * max([_BALANCED, *filter(math.isfinite, found.values())])
 
     def draw(axes: "Axes") -> None:
-        axes.plot(list(found.values()), range(len(found)), "o", color=style.series(0)["color"])
+        color = style.series(0)["color"]
+        axes.plot(list(found.values()), range(len(found)), "o", color=color)
+        for row, smd in enumerate(found.values()):
+            if smd == math.inf:
+                axes.plot(edge, row, ">", color=color, clip_on=False)
+                axes.text(0.97 * edge, row, "infinite", ha="right", va="center")
         axes.axvline(_BALANCED, color=GREY, linewidth=0.8, linestyle=(0, (3, 2)))
         labels = [style.wrapped(subject.labels.bare(name), 38) for name in found]
         axes.set_yticks(range(len(found)), labels, parse_math=False)
-        axes.set(xlim=(0, None), ylim=(len(found) - 0.5, -0.5))
+        axes.set(xlim=(0, edge), ylim=(len(found) - 0.5, -0.5))
         style.frame(axes, "Absolute standardised mean difference", "")
 
     return Chart("balance", "", draw, (4, 0.3 * len(found))) if found else None

@@ -1,5 +1,6 @@
 """Table 1."""
 
+import math
 from collections.abc import Iterator
 
 from veilfit.errors import listing
@@ -19,11 +20,11 @@ def table1_tables(subject: Subject) -> list[TextTable]:
         name = "Overall" if group == EVERYONE else labels.group(by, group)
         header.append(f"{name} ({_size(subject, size)})")
     title = f"Characteristics by {labels.bare(by)}" if by else "Characteristics"
-    compared = any(found.get("smd") is not None for found in entry["variables"].values())
+    compared = any(difference(found) is not None for found in entry["variables"].values())
     table = TextTable(header + ["SMD"] * compared, [], key="table1", title=title)
     table.records.append({"variable": "", "statistic": "n", "level": ""} | _by_group(groups))
     for name, found in entry["variables"].items():
-        smd = [] if found.get("smd") is None else [numbers.fixed(found["smd"], 2)]
+        smd = [_difference_cell(found)] if compared else []
         table.add(labels.column(name), *[""] * len(groups), *smd)
         cells = {group: found["groups"][group] for group in groups}
         rows = _number_rows(cells) if found["kind"] == "number" else _level_rows(subject, name)
@@ -35,6 +36,20 @@ def table1_tables(subject: Subject) -> list[TextTable]:
         table.records.extend(_variable_records(name, found))
     table.notes.extend(_table1_notes(subject, table))
     return [table]
+
+
+def difference(variable: Entry) -> float | None:
+    """The standardised difference, which a result cannot hold as a number if it is infinite."""
+    return math.inf if variable.get("smd_infinite") else variable.get("smd")
+
+
+def _difference_cell(variable: Entry) -> str:
+    if (smd := difference(variable)) is not None:
+        return "infinite" if smd == math.inf else numbers.fixed(smd, 2)
+    cells = variable["groups"].values()
+    if variable["kind"] == "number":
+        return WITHHELD if any(cell["mean"] is None and cell["n"] != 0 for cell in cells) else ""
+    return WITHHELD if any(None in cell["counts"].values() for cell in cells) else ""
 
 
 def _size(subject: Subject, size: float | None) -> str:
@@ -93,7 +108,7 @@ def _variable_records(name: str, found: Entry) -> Iterator[Record]:
         if key in cells[EVERYONE]:
             yield record(key, {group: cell[key] for group, cell in cells.items()})
     if len(cells) > 1:
-        yield record("smd", {EVERYONE: found.get("smd")})
+        yield record("smd", {EVERYONE: difference(found)})
 
 
 def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
@@ -109,11 +124,24 @@ def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
         yield f"Medians and quartiles have a resolution of {listing(steps, 12)}."
     elif any(found["kind"] == "number" for found in variables.values()):
         yield "Medians and quartiles have a resolution finer than the digits shown."
+    rounded = [
+        f"{found['rounding']:g} for {subject.labels.bare(name)}"
+        for name, found in variables.items()
+        if found.get("rounding")
+    ]
+    if rounded:
+        yield (
+            "Where a missing count is withheld, means and SDs are rounded so that they do not give "
+            f"it back, to steps of at most {listing(rounded, 12)}."
+        )
     if subject.private:
         yield "Every figure holds noise, so counts need not add up."
     if table.header[-1] == "SMD":
         pairs = ", averaged over pairs of groups" * (len(subject.entry["groups"]) > 3)
         yield f"SMD: absolute standardised mean difference{pairs}."
     if any(WITHHELD in cell for row in (table.header, *table.rows) for cell in row[1:]):
-        small = "a count below min_cell, or a figure from which one could be worked out"
+        small = (
+            "a count below min_cell, a figure from which one could be worked out, or a quartile "
+            "with fewer people than that on one side"
+        )
         yield f"Withheld: {'a figure that the noise would swamp' if subject.private else small}."
