@@ -54,13 +54,12 @@ def _earlier_result(folder: Path) -> _EarlierResult | None:
     path = folder / RESULT
     if path.is_dir():
         raise VeilfitError(f"{path} is a folder. Choose another place.")
+    with writing(path):
+        if not path.exists():
+            return None
+        data = path.read_bytes()
     try:
-        with writing(path):
-            return (
-                msgspec.json.decode(path.read_bytes(), type=_EarlierResult)
-                if path.exists()
-                else None
-            )
+        return msgspec.json.decode(data, type=_EarlierResult)
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise VeilfitError(
             f"{path} is damaged or is no veilfit result, and this would replace it. Move it, or "
