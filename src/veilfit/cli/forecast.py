@@ -44,11 +44,15 @@ def forecast(
 
     from veilfit.models.private import forecast as forecasting
     from veilfit.plan.analyses import FormulaAnalysis
+    from veilfit.plan.analyses.privacy import BudgetKeys
     from veilfit.plan.files import read_plan
+    from veilfit.plan.schema import section
     from veilfit.report import files, terminal
 
     if not 0 < event_rate <= 1e6:
         raise VeilfitError(f"--event-rate must be above 0, such as 0.3, but is {event_rate:g}.")
+    for value in epsilon or ():
+        section(BudgetKeys, {"epsilon": value}, "--epsilon")
     plan, console, found = read_plan(plan_file), Console(), {}
     # In a plan without any epsilon, the lead is still deciding on one.
     for analysis in [a for a in plan.analysis if a.epsilon is not None] or plan.analysis:
@@ -61,12 +65,15 @@ def forecast(
         guess = forecasting.Guess(expected, sites, event_rate)
         entry = forecasting.forecast(plan, analysis, guess, epsilons, runs)
         found[analysis.name] = entry = {"rows": expected, **entry}
+        if analysis.fraction is not None:
+            entry["share"] = analysis.fraction
         if not as_json:
             console.print(terminal.table_view(_table(analysis.name, entry)))
     if not found:
         raise VeilfitError(f"Only these models have a forecast: {', '.join(forecasting.MODELS)}.")
     if as_json:
-        print(files.as_json({"sites": sites, "event_rate": event_rate, "analyses": found}))
+        whole = {"epsilon": plan.epsilon} if plan.epsilon else {}
+        print(files.as_json({"sites": sites, "event_rate": event_rate, **whole, "analyses": found}))
     else:
         console.print(terminal.text(""), terminal.text(_ASSUMED), sep="\n")
 
@@ -84,4 +91,7 @@ def _table(name: str, entry: dict[str, Any]) -> "TextTable":
     if sampled:
         header.append("SE without noise")
         rows[-1].append("")
-    return TextTable(header, rows, title=f"{name}: {entry['rows']:,} rows")
+    title = f"{name}: {entry['rows']:,} rows"
+    if "share" in entry:
+        title += f", with {entry['share']:.0%} of the budget. Each epsilon is the whole plan's"
+    return TextTable(header, rows, title=title)

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from veilfit.errors import PlanError, listing, nearest
 from veilfit.plan.analyses import ANALYSES, Analysis, Positive
+from veilfit.plan.analyses.privacy import BudgetKeys, split_budget
 from veilfit.plan.columns import Column, Section
 
 FORMAT = 1
@@ -27,7 +28,7 @@ class Rules(Section):
     allow_subsets: bool = False
 
 
-class Plan(Section):
+class Plan(BudgetKeys):
     format: int = FORMAT
     title: str | None = None
     scheme: Literal["threshold", "masks", "ckks"] = "threshold"
@@ -57,11 +58,14 @@ def parse_plan(document: Mapping[str, Any]) -> Plan:
             for name, entry in parts["columns"].items()
         }
     if "analysis" in parts:
-        parts["analysis"] = _analyses(parts["analysis"])
+        given = {key: parts[key] for key in BudgetKeys.model_fields if key in parts}
+        budget = section(BudgetKeys, given, "the plan").model_dump(exclude_none=True)
+        parts["analysis"] = _analyses(parts["analysis"], budget)
     return section(Plan, parts, "the plan")
 
 
-def _analyses(entries: object) -> list[Analysis]:
+def _analyses(entries: object, budget: Mapping[str, Any]) -> list[Analysis]:
+    """`budget` has the plan's own epsilon, delta and colluding, or is empty."""
     if not isinstance(entries, list) or not all(isinstance(e, Mapping) for e in entries):
         raise PlanError("Start each analysis with [[analysis]], in double brackets.")
     if not 1 <= len(entries) <= MAX_ANALYSES:
@@ -76,11 +80,35 @@ def _analyses(entries: object) -> list[Analysis]:
                 f"In {where}, {problem}. The models are {', '.join(ANALYSES)}."
                 + nearest(model, ANALYSES)
             )
-        analyses.append(section(ANALYSES[model], entry, where))
+        analyses.append(section(ANALYSES[model], _under_budget(entry, budget, where), where))
     name, uses = Counter(analysis.name for analysis in analyses).most_common(1)[0]
     if uses > 1:
         raise PlanError(f"{uses} analyses are named {name!r}. Give each its own name.")
+    if budget:
+        split_budget(analyses)
     return analyses
+
+
+def _under_budget(
+    entry: Mapping[str, Any], budget: Mapping[str, Any], where: str
+) -> Mapping[str, Any]:
+    if not budget and entry.get("share") is not None:
+        raise PlanError(
+            f"In {where}, share splits an epsilon at the top of the plan, and there is none. Put "
+            "epsilon there, before any [section] and on no analysis, or remove share."
+        )
+    if own := [key for key in budget if entry.get(key) is not None]:
+        raise PlanError(
+            f"The plan has one epsilon for all its analyses, and {where} sets {own[0]} too. Set "
+            f"{own[0]} at the top of the plan alone. An analysis can ask for more of the budget "
+            "with share."
+        )
+    if budget and entry["model"] == "custom":
+        raise PlanError(
+            f"The plan's epsilon covers every analysis, but {where} is a custom model, which has "
+            "no private form. Move it to another plan."
+        )
+    return {**entry, **budget}
 
 
 def section(kind: type[S], entry: object, where: str) -> S:

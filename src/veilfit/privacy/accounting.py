@@ -12,7 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from veilfit.plan.analyses.privacy import PrivacyKeys
+from veilfit.errors import PlanError
+from veilfit.plan.analyses.privacy import LEAST_EPSILON, PrivacyKeys
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Spend:
     rho: float
     # The guarantee holds while no more sites than this pool their noise.
     colluding: int = 1
+    # The plan's one epsilon, if this is a share of it.
+    share_of: float | None = None
 
     def rho_against(self, colluding: int, roster: int) -> float:
         """The guarantee against another number of colluding sites than was planned for."""
@@ -44,7 +47,16 @@ class Spend:
 def spend_of(keys: PrivacyKeys) -> Spend:
     """For an analysis that has `epsilon`."""
     assert keys.epsilon is not None and keys.delta is not None and keys.colluding is not None
-    return Spend(keys.epsilon, keys.delta, rho_for(keys.epsilon, keys.delta), keys.colluding)
+    rho = rho_for(keys.epsilon, keys.delta)
+    if keys.fraction is None:
+        return Spend(keys.epsilon, keys.delta, rho, keys.colluding)
+    rho *= keys.fraction
+    if rho < rho_for(LEAST_EPSILON, keys.delta):
+        raise PlanError(
+            f"Its share of the plan's epsilon is below {LEAST_EPSILON}, the least that an analysis "
+            "can use. Raise its share, or the plan's epsilon."
+        )
+    return Spend(epsilon_for(rho, keys.delta), keys.delta, rho, keys.colluding, keys.epsilon)
 
 
 @lru_cache(maxsize=1024)

@@ -16,8 +16,7 @@ def combined(spends: Sequence[Spend], roster: int) -> dict[str, Any]:
     """At the least delta among them, and against the fewest colluding sites."""
     rho = math.fsum(spend.rho for spend in spends)
     delta = min(spend.delta for spend in spends)
-    entry = Spend(epsilon_for(rho, delta), delta, rho, min(s.colluding for s in spends)).entry(
-        roster
-    )
+    epsilon = spends[0].share_of or epsilon_for(rho, delta)
+    entry = Spend(epsilon, delta, rho, min(spend.colluding for spend in spends)).entry(roster)
     exposed = math.fsum(spend.rho_against(roster - 1, roster) for spend in spends)
-    return entry | {"epsilon_if_all_others_collude": epsilon_for(exposed, delta)}
+    return entry | {"epsilon_if_all_others_collude": max(epsilon, epsilon_for(exposed, delta))}

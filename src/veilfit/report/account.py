@@ -117,7 +117,9 @@ def _budget(result: Document, every: list[Subject]) -> TextTable:
     header = ["Analysis", "ε", "δ", "Colluding sites allowed for", "ε if all others collude"]
     table = TextTable(header, [], key="privacy", title="Privacy budget spent")
     spends = [(s.name, s.entry["privacy"]) for s in every if s.entry.get("privacy")]
-    if result.get("privacy"):
+    if any(subject.shares_budget for subject in every):
+        spends = [("The whole plan", result["privacy"])]
+    elif result.get("privacy"):
         spends.append(("All private analyses together", result["privacy"]))
     for name, spent in spends:
         alone = numbers.epsilon(spent["epsilon_if_all_others_collude"])

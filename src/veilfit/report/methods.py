@@ -54,9 +54,8 @@ def _analysis(subject: Subject) -> Iterator[str]:
     if spent := entry.get("privacy"):
         yield (
             "Each person's contribution was bounded and the sites added Gaussian noise, for "
-            f"differential privacy at ε = {numbers.epsilon(spent['epsilon'])} and "
-            f"δ = {spent['delta']:g} while no more than {spent['colluding']} of the sites collude. "
-            "Counts are noisy, and estimates differ from the pooled fit's."
+            f"differential privacy at {subject.guarantee}, while no more than {spent['colluding']} "
+            "of the sites collude. Counts are noisy, and estimates differ from the pooled fit's."
         )
 
 

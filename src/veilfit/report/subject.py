@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from veilfit.report import numbers
 from veilfit.report.labels import Labels
 
 Entry = Mapping[str, Any]
@@ -48,7 +49,22 @@ class Subject:
 
     @property
     def private(self) -> bool:
-        return bool(self.entry.get("privacy")) or "epsilon" in self.keys
+        return bool(self.entry.get("privacy")) or "epsilon" in self.keys or self.shares_budget
+
+    @property
+    def shares_budget(self) -> bool:
+        """Whether the plan has one epsilon for all its analyses."""
+        return "epsilon" in self.result.get("plan", {})
+
+    @property
+    def guarantee(self) -> str | None:
+        """The epsilon and delta to state for the analysis, if it has any."""
+        if not (spent := self.entry.get("privacy")):
+            return None
+        if self.shares_budget:
+            spent = self.result["privacy"]
+        scope = " for the whole plan" if self.shares_budget else ""
+        return f"ε = {numbers.epsilon(spent['epsilon'])}, δ = {spent['delta']:g}{scope}"
 
     @property
     def penalized(self) -> bool:

@@ -15,6 +15,7 @@ from veilfit.models.private.surrogate import surrogate
 from veilfit.plan.analyses import FormulaAnalysis, blamed_on
 from veilfit.plan.analyses.privacy import MOST_EPSILON
 from veilfit.plan.schema import Plan, parse_plan
+from veilfit.privacy.accounting import spend_of
 from veilfit.privacy.rules import require_sites
 from veilfit.tables.table import Table
 
@@ -65,9 +66,17 @@ def _model(
 ) -> Model[Any]:
     """The analysis on `rows` simulated rows, with as much noise for each as the guess implies."""
     each = guess.rows / rows
-    keys = analysis.model_dump(exclude_none=True) | {"epsilon": epsilon, "expected_rows": rows}
+    document = plan.document()
+    keys = analysis.model_dump(exclude_none=True) | {"expected_rows": rows}
+    if analysis.fraction is None:
+        keys["epsilon"] = epsilon
+    else:
+        # `epsilon` is the whole plan's, and the analysis gets its share of that.
+        with blamed_on(analysis):
+            share = spend_of(analysis.model_copy(update={"epsilon": epsilon}))
+        document["epsilon"] = min(share.epsilon, MOST_EPSILON)
     keys |= {key: keys[key] / each for key in ("l2", "rho") if key in keys}
-    (model,) = build_models(parse_plan(plan.document() | {"analysis": [keys]}))
+    (model,) = build_models(parse_plan(document | {"analysis": [keys]}))
     with blamed_on(analysis):
         model.check_roster(guess.sites)
     assert model.spend is not None

@@ -1,8 +1,17 @@
-"""The keys that make an analysis differentially private."""
+"""The keys that make an analysis, or a whole plan, differentially private."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from veilfit.plan.columns import Section
 
@@ -11,14 +20,12 @@ DEFAULT_DELTA = 1e-5
 LEAST_DELTA, MOST_DELTA = 1e-30, 1e-3
 
 
-class PrivacyKeys(Section):
+class BudgetKeys(Section):
     """With `epsilon`, `delta` and `colluding` are always set."""
 
     epsilon: float | None = None
     delta: float | None = None
     colluding: Annotated[int, Field(ge=0)] | None = None
-    # A public guess at the pooled rows, for planning. It has no part in the guarantee.
-    expected_rows: Annotated[int, Field(ge=1, le=10**9)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -54,3 +61,32 @@ class PrivacyKeys(Section):
                 "chance that epsilon fails, so keep it well below 1 over the number of people"
             )
         return delta
+
+
+class PrivacyKeys(BudgetKeys):
+    """Under a plan's `epsilon`, an analysis holds the plan's budget keys and its `fraction`."""
+
+    # A public guess at the pooled rows, for planning. It has no part in the guarantee.
+    expected_rows: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    # Its weight among the plan's analyses. One that gives none has 1.
+    share: Annotated[float, Field(gt=0, le=1e12)] | None = None
+    _fraction: float | None = PrivateAttr(None)
+
+    @property
+    def fraction(self) -> float | None:
+        """Its part of the plan's rho. None unless the budget is the plan's."""
+        return self._fraction
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """What it took from the plan is written once, at the plan's top."""
+        inherited = () if self._fraction is None else BudgetKeys.model_fields
+        return {key: value for key, value in dump(self).items() if key not in inherited}
+
+
+def split_budget(analyses: Sequence[PrivacyKeys]) -> None:
+    """Give newly parsed analyses their fractions of the plan's budget."""
+    shares = [analysis.share or 1.0 for analysis in analyses]
+    whole = math.fsum(shares)
+    for analysis, share in zip(analyses, shares, strict=True):
+        analysis._fraction = share / whole

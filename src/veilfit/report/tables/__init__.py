@@ -61,9 +61,6 @@ def describe(subject: Subject) -> str:
     about = "about " if subject.private else ""
     sizes = [f"{about}{numbers.count(entry[k])} {of}" for k, of in _SIZES.items() if entry.get(k)]
     said = f"{', '.join(parts)}: {', '.join(sizes)}." if sizes else f"{', '.join(parts)}."
-    if spent := entry.get("privacy"):
-        said += (
-            f" Differentially private at ε = {numbers.epsilon(spent['epsilon'])}, "
-            f"δ = {spent['delta']:g}: every number holds noise."
-        )
+    if subject.guarantee:
+        said += f" Differentially private at {subject.guarantee}: every number holds noise."
     return said
