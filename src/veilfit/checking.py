@@ -13,6 +13,7 @@ from veilfit.models.base import FormulaModel, Model
 from veilfit.plan.analyses import FormulaAnalysis, blamed_on
 from veilfit.plan.columns import UNDECLARED, Column, Dictionary, Level, level_key
 from veilfit.plan.schema import Plan
+from veilfit.privacy.bounds import clipping_problems
 from veilfit.report.text import printable
 from veilfit.tables import cells
 from veilfit.tables.draft import complete_plan, with_predictors
@@ -59,6 +60,7 @@ def check_draft(plan: Plan, table: Table) -> Checked:
             checked.problems.append(str(error))
         else:
             _check_one(model, table, checked)
+            checked.problems += map(str, clipping_problems(drafted, table))
     return _without_repeats(checked)
 
 

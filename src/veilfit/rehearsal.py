@@ -18,12 +18,15 @@ from veilfit.models.custom.functions import Functions, Job
 from veilfit.models.custom.plugins import pin
 from veilfit.models.custom.summing import Sum
 from veilfit.plan.analyses.custom import MOST_ROUNDS
+from veilfit.plan.analyses.privacy import BudgetKeys
 from veilfit.plan.files import read_plan
 from veilfit.plan.schema import Plan, Rules, parse_plan
+from veilfit.privacy.bounds import clipping_problems
 from veilfit.protocol.study import Build
 from veilfit.report.progress import round_progress
 from veilfit.results import Fit, Result
 from veilfit.stage import Stage
+from veilfit.tables.declared import without_private_drafts
 from veilfit.tables.doubts import with_drafting_warnings
 from veilfit.tables.sites import Data, Maps, Sites, site_tables
 
@@ -132,7 +135,7 @@ class Rehearsal:
 
     def _perform_job(self, job: Job[T]) -> T:
         # Of the defaults, only the plan's own keys apply; epsilon is there to be refused.
-        wanted = {*Plan.model_fields, *Rules.model_fields, "epsilon"}
+        wanted = {*Plan.model_fields, *Rules.model_fields}
         keys = {key: value for key, value in self._defaults.items() if key in wanted}
         plan = single_analysis_plan("custom", keys | {"formula": "~ 1", "plugin": _PYTHON_OBJECT})
         model = Functions(plan, job)
@@ -151,9 +154,10 @@ class Rehearsal:
         return fit
 
     def _run(self, plan: Plan, stacklevel: int, build: Build | None = None) -> Result:
-        completed = self._sites.complete(plan)
-        performed = perform(completed, self._sites, build)
-        result = Result(with_drafting_warnings(performed, plan, completed))
+        completed = without_private_drafts(plan, self._sites.complete(plan))
+        notes: list[str] = []
+        performed = perform(completed, self._sites, build, notes.append)
+        result = Result(with_drafting_warnings(performed, plan, completed), notes)
         for text in result.warnings:
             warnings.warn(text, stacklevel=stacklevel)
         return result
@@ -176,7 +180,9 @@ def single_analysis_plan(model: str, keys: Mapping[str, Any]) -> Plan:
     """Sorts keywords into the plan's top level, its rules and its one analysis."""
     analysis = {"name": "fit", "model": model, **keys}
     rules = {key: analysis.pop(key) for key in Rules.model_fields if key in analysis}
-    top = {key: analysis.pop(key) for key in Plan.model_fields if key in analysis}
+    # With one analysis, the budget may as well be its own.
+    top_keys = Plan.model_fields.keys() - BudgetKeys.model_fields.keys()
+    top = {key: analysis.pop(key) for key in top_keys if key in analysis}
     if rules:
         top["rules"] = {**top.get("rules", {}), **rules}
     return parse_plan(top | {"analysis": [analysis]})
@@ -196,13 +202,28 @@ def _around_network(network: Any) -> Build:
     return build
 
 
-def perform(completed: Plan, sites: Sites, build: Build | None = None) -> dict[str, Any]:
+def perform(
+    completed: Plan,
+    sites: Sites,
+    build: Build | None = None,
+    tell: Callable[[str], None] = lambda note: None,
+) -> dict[str, Any]:
     """Rehearse a completed plan, and return what result.json holds.
 
     `build` makes the models around Python objects. Without it, plug-ins are pinned as in a study.
+    The sites' notes are exact, so a result that claims an epsilon holds none: they go to `tell`.
     """
     plan = completed if build else pin(completed)
+    for table in sites.tables:
+        if problems := clipping_problems(plan, table):
+            raise problems[0]
     with round_progress() as on_round:
         result = Stage(plan, sites.tables, build or build_models).run(on_round)
-    result["rehearsal"]["notes"][:0] = sites.notes
+    notes, findings = result["rehearsal"]["notes"], result["rehearsal"]["findings"]
+    notes[:0] = sites.notes
+    if private := [analysis.name for analysis in plan.analysis if analysis.epsilon is not None]:
+        for note in notes:
+            tell(note)
+        exact = {name: found for name, found in findings.items() if name not in private}
+        result["rehearsal"] = {"notes": [], "findings": exact}
     return result

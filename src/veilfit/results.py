@@ -110,8 +110,10 @@ class Fit:
 class Result(Mapping[str, Fit]):
     """A plan's fits, by name."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: dict[str, Any], notes: Sequence[str] = ()) -> None:
+        """`notes` are those that a private rehearsal keeps out of its document."""
         self._document = document
+        self._notes = notes
         self._subjects = subjects(document)
         self.rounds: int = document["rounds"]
 
@@ -133,7 +135,7 @@ class Result(Mapping[str, Fit]):
     @property
     def warnings(self) -> list[str]:
         """Every analysis's warnings, and what a rehearsal's sites told their stewards."""
-        return terminal.warnings_of(self._document)
+        return [*self._notes, *terminal.warnings_of(self._document)]
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import veilfit
 from veilfit.models import build_models
 from veilfit.models.base import Desk
 from veilfit.models.private.scores import Point
@@ -50,9 +49,3 @@ def test_a_steward_is_told_when_epsilon_promises_less_than_it_seems(model):
     assert len(built(model).cautions) == 1
     assert "does not hold against any other site" in built(model, colluding=0).cautions[-1]
     assert "next to nothing" in built(model, epsilon=50).cautions[-1]
-
-
-def test_a_python_user_is_warned_of_levels_that_were_drafted_from_the_rows():
-    frame = pd.DataFrame({"site": np.arange(900) % 3, "job": ["minister"] + ["clerk"] * 899})
-    with pytest.warns(UserWarning, match="'job' were drafted from the rows"):
-        veilfit.rehearse(frame, "site", scheme="masks").table1("~ job", epsilon=1)

@@ -31,7 +31,9 @@ def check(
     from veilfit import checking
     from veilfit.models import build_models
     from veilfit.plan.files import plan_text
+    from veilfit.privacy.bounds import clipping_problems
     from veilfit.report import files
+    from veilfit.tables.declared import without_private_drafts
     from veilfit.tables.doubts import drafting_warnings
     from veilfit.tables.draft import complete_plan
     from veilfit.tables.read import read_site, site_name
@@ -41,6 +43,7 @@ def check(
     table = read_site(data, site_name(data), plan, mapping, problems=unreadable)
     if is_study:
         checked = checking.check(build_models(plan), table)
+        checked.problems += map(str, clipping_problems(plan, table))
     else:
         checked = checking.check_draft(plan, table)
     checked.problems[:0] = map(str, unreadable)
@@ -50,7 +53,7 @@ def check(
         raise DataError(f"{count:,} problem{'s' * (count > 1)} found. Nothing was sent.{unsaved}")
     print("No problem found. Nothing was sent.")
     if save_plan:
-        completed = complete_plan(plan, [table])
+        completed = without_private_drafts(plan, complete_plan(plan, [table]))
         files.write_whole(save_plan, plan_text(completed))
         for name, warning in drafting_warnings(plan, completed):
             say("Warning", f"Analysis {name!r}: {warning}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from veilfit.cli.output import AsJson, Out, deliver
+from veilfit.cli.output import AsJson, Out, deliver, say
 from veilfit.errors import VeilfitError
 
 
@@ -41,6 +41,7 @@ def try_plan(
     from veilfit.plan.files import plan_text, read_plan
     from veilfit.rehearsal import perform, single_analysis_plan
     from veilfit.report import files
+    from veilfit.tables.declared import without_private_drafts
     from veilfit.tables.doubts import with_drafting_warnings
     from veilfit.tables.sites import named_sources, site_tables
 
@@ -53,10 +54,11 @@ def try_plan(
     if out:
         files.prepare_for_result(out)
     sites = site_tables(paths, site_column, _by_site(maps or [], named_sources(paths)), plan)
-    completed = sites.complete(plan)
+    completed = without_private_drafts(plan, sites.complete(plan))
     if save_plan:
         files.write_whole(save_plan, plan_text(completed))
-    deliver(with_drafting_warnings(perform(completed, sites), plan, completed), out, as_json)
+    result = perform(completed, sites, tell=lambda note: say("Warning", note))
+    deliver(with_drafting_warnings(result, plan, completed), out, as_json)
 
 
 def _by_site(maps: list[str], sites: Iterable[str]) -> dict[str, str]:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from veilfit.arrays import Floats
-from veilfit.errors import PlanError
+from veilfit.errors import DataError, PlanError
+from veilfit.plan.analyses import FormulaAnalysis
 from veilfit.plan.columns import UNDECLARED, Dictionary, level_key
 from veilfit.plan.layout import Layout
+from veilfit.plan.schema import Plan
 from veilfit.plan.syntax import COMPARISONS, Node
 from veilfit.plan.variables import Variable
 from veilfit.sums.fixed import LIMIT
@@ -18,6 +20,8 @@ from veilfit.tables.table import Table
 
 Range = tuple[float, float]
 
+# Bounds may cut off a tail. With more of a site's values outside, the unit is in doubt.
+_MOST_CLIPPED = 0.2
 _TRUTH = (0.0, 1.0)
 _RISING: dict[str, Callable[[float], float]] = {
     "log": math.log,
@@ -72,6 +76,40 @@ def clip_table(
     return table.with_frame(frame), remarks
 
 
+def clipping_problems(plan: Plan, table: Table) -> list[DataError]:
+    """The columns of which private analyses would clip too much, for the steward to settle.
+
+    This comes before approval and is no part of a model, which no rows may stop.
+    """
+    private = [a for a in plan.analysis if a.epsilon is not None and isinstance(a, FormulaAnalysis)]
+    used = dict.fromkeys(name for analysis in private for name in analysis.expanded.columns)
+    names = [
+        name
+        for name in used
+        if _is_clipped(name, plan.columns)
+        and len(table.matches(name)) == 1
+        and not table.confirmed(name)
+    ]
+    if not names:
+        return []
+    # The models report the cells that cannot be read.
+    numbers, problems = cells.numbers(table.gathering([]), names, plan.columns), []
+    for name, values in zip(names, numbers.T, strict=True):
+        low, high = _column_range(name, plan.columns)
+        outside = np.flatnonzero((values < low) | (values > high))
+        known = np.count_nonzero(~np.isnan(values))
+        if len(outside) > _MOST_CLIPPED * known:
+            problem = (
+                f"column {name!r} is outside its bounds [{low:g}, {high:g}] in {len(outside):,} of "
+                f"{known:,} rows, as with {values[outside[0]]:g} here. Clipping so many would give "
+                "a wrong result. Check its unit and its codes for missing, or ask the lead for "
+                "wider bounds. If it is right, set confirmed = true for this column in a map file "
+                "(--map)."
+            )
+            problems.append(table.error(problem, int(outside[0])))
+    return problems
+
+
 def without_codes(dictionary: Dictionary) -> Dictionary:
     """For a clipped table, in which a value at its bound may equal a code for missing."""
     return {
@@ -101,7 +139,8 @@ def _column_range(name: str, dictionary: Dictionary) -> Range:
     if not listed:
         raise PlanError(
             f"epsilon needs bounds for column {name!r}. Under [columns], add {name} = "
-            "{ bounds = [lowest, highest] }, from what is known without looking at the rows."
+            "{ bounds = [lowest, highest] }, or its few values as { values = [1, 2] }, from what "
+            "is known without looking at the rows."
         )
     return _span(float(level_key(value)) for value in listed)
 
