@@ -47,7 +47,7 @@ def lead_keys(group):
 def freeze(scheme, plan, trips):
     with tempfile.TemporaryDirectory() as folder, Consortium(folder) as group:
         for site in SITES:
-            group.do(site, "site", "budget", site, "--epsilon", 2)
+            group.do(site, "site", "budget", site, "--epsilon", 2, "--person-is-row")
         group.begin(plan)
         wire = group.folder / "wire"
         wire.mkdir()
@@ -86,7 +86,7 @@ def freeze_finished(plans):
         new_rows = frames["s0"].head(6)
         new_rows.to_csv(kept / "new-rows.csv", index=False)
         for site in SITES:
-            group.do(site, "site", "budget", site, "--epsilon", 100)
+            group.do(site, "site", "budget", site, "--epsilon", 100, "--person", "person")
         for name, plan in plans.items():
             group.begin(tomli_w.dumps(plan))
             processes = {party: group.start(party) for party in [*SITES, "lead"]}

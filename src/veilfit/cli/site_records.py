@@ -59,19 +59,32 @@ def budget(
     delta: Annotated[
         float | None, typer.Option(metavar="D", help="With --epsilon; 1e-5 at first.")
     ] = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column that identifies a person.")
+    ] = None,
+    person_is_row: Annotated[
+        bool, typer.Option("--person-is-row", help="Nobody has two rows.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show or set a data set's lifetime privacy budget, and what studies have spent of it."""
     from veilfit.parties.budget import dataset_name, exact_warning, set_budget
+    from veilfit.parties.person import set_person, unnamed_person
     from veilfit.store import ledger
     from veilfit.store.home import Home
 
     name = dataset_name(name)
-    with Home(reading=epsilon is None) as home:
+    if epsilon is None and delta is not None:
+        raise VeilfitError("--delta belongs to a budget. Give --epsilon too.")
+    if person is not None and person_is_row:
+        raise VeilfitError("Give --person or --person-is-row, not both.")
+    names_person = person is not None or person_is_row
+    changes = epsilon is not None or names_person
+    with Home(reading=not changes) as home, home.transaction(writes=changes):
         if epsilon is not None:
             set_budget(home, name, epsilon, delta)
-        elif delta is not None:
-            raise VeilfitError("--delta belongs to a budget. Give --epsilon too.")
+        if names_person:
+            set_person(home, name, ledger.Person(person))
         account = ledger.account(home, name)
         others = [other for other in ledger.datasets(home) if other != name]
     summary = _summary(account)
@@ -87,10 +100,16 @@ def budget(
         if account.held:
             show(f"Once its approved studies finish: epsilon {summary['committed']:.4g}")
         show(f"Left: room for a study of epsilon {account.room():g}")
+    if account.person:
+        show(f"A person is {account.person}.")
+    elif account.epsilon is not None:
+        show(unnamed_person(name))
     for study in summary["studies"]:
         show(f"  study {study['fingerprint'][:8]} has spent epsilon {study['spent']:.4g}")
     if summary["colluding"] is not None:
         show(f"This holds if no more than {summary['colluding']} of a study's sites collude.")
+    if names_person and account.spent:
+        say("Note", "What earlier studies spent covers a person as each of their plans had it.")
     if account.exact:
         show(exact_warning(account))
 
@@ -104,6 +123,8 @@ def _summary(account: "Account") -> dict[str, Any]:
         "dataset": account.dataset,
         "epsilon": account.epsilon,
         "delta": account.delta,
+        "person": account.person and account.person.column,
+        "person_is_row": account.person is not None and account.person.column is None,
         "rho": account.spent,
         "spent": account.as_epsilon(account.spent),
         "committed": account.as_epsilon(account.spent + account.held),

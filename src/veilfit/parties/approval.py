@@ -9,11 +9,14 @@ from veilfit.mailbox import is_folder
 from veilfit.parties import data as site_data
 from veilfit.parties.budget import dataset_name
 from veilfit.parties.page import approval_page
+from veilfit.parties.person import require_same_person
 from veilfit.parties.study_file import StudyFile, stored_study
+from veilfit.privacy.bounds import clipping_problems
 from veilfit.protocol.site import SiteState
 from veilfit.store import approvals, ledger, log
 from veilfit.store.approvals import Approval, Section, Status, Terms
 from veilfit.store.home import Home
+from veilfit.store.ledger import Person
 from veilfit.store.states import StateStore
 from veilfit.tables import read
 
@@ -46,6 +49,7 @@ class Proposal:
     file: StudyFile
     approval: Approval
     page: list[Section]
+    person: Person | None
 
 
 def propose(
@@ -72,6 +76,7 @@ def propose(
     map_path = str(mapping.absolute()) if mapping else None
     table, digest = site_data.read(study, key, data, map_path)
     checked = checking.check(study.models, table)
+    checked.problems += map(str, clipping_problems(study.plan, table))
     if checked.problems:
         raise DataProblems(checked.problems)
     source, content = read.storable(data), site_data.content_hash(data)
@@ -100,8 +105,10 @@ def propose(
     _require_same_data(home, approval)
     account = ledger.account(home, terms.dataset, without=file.name)
     ledger.require_room(account, [model.spend for model in study.models])
+    require_same_person(account, study.plan, table)
     aliases = [name for name in known if name != terms.dataset]
-    return Proposal(file, approval, approval_page(study, key, terms, checked, account, aliases))
+    page = approval_page(study, key, terms, checked, account, aliases)
+    return Proposal(file, approval, page, account.person)
 
 
 def approve(home: Home, proposal: Proposal) -> None:
@@ -111,6 +118,8 @@ def approve(home: Home, proposal: Proposal) -> None:
         if approvals.find(home, file.name):
             require_approved(home, file.name)
         _require_same_data(home, approval)
+        if ledger.account(home, approval.terms.dataset).person != proposal.person:
+            raise VeilfitError("The data set's person was changed meanwhile. Approve again.")
         if not has_answered(home, file.name):
             spends = {model.name: model.spend for model in file.study.models}
             ledger.hold(home, file.name, approval.terms.dataset, spends)

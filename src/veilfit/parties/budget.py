@@ -14,20 +14,20 @@ def dataset_name(name: str) -> str:
 
 
 def set_budget(home: Home, dataset: str, epsilon: float, delta: float | None = None) -> None:
-    with home.transaction():
-        delta = ledger.account(home, dataset).delta if delta is None else delta
-        for name, value, least, most in (
-            ("epsilon", epsilon, LEAST_EPSILON, MOST_EPSILON),
-            ("delta", delta, LEAST_DELTA, MOST_DELTA),
-        ):
-            if not least <= value <= most:
-                raise VeilfitError(
-                    f"A budget's {name} must lie between {least:g} and {most:g}, and {value:g} "
-                    "does not. The budget is unchanged."
-                )
-        ledger.set_budget(home, dataset, epsilon, delta)
-        text = f"The budget of data set {dataset!r} is epsilon {epsilon:g}, delta {delta:g}."
-        log.append(home, None, "budget", text, dataset=dataset, epsilon=epsilon, delta=delta)
+    """Call it inside a transaction."""
+    delta = ledger.account(home, dataset).delta if delta is None else delta
+    for name, value, least, most in (
+        ("epsilon", epsilon, LEAST_EPSILON, MOST_EPSILON),
+        ("delta", delta, LEAST_DELTA, MOST_DELTA),
+    ):
+        if not least <= value <= most:
+            raise VeilfitError(
+                f"A budget's {name} must lie between {least:g} and {most:g}, and {value:g} "
+                "does not. The budget is unchanged."
+            )
+    ledger.set_budget(home, dataset, epsilon, delta)
+    text = f"The budget of data set {dataset!r} is epsilon {epsilon:g}, delta {delta:g}."
+    log.append(home, None, "budget", text, dataset=dataset, epsilon=epsilon, delta=delta)
 
 
 def exact_warning(account: Account) -> str:

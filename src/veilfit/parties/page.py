@@ -85,7 +85,7 @@ def _data(study: Study, terms: Terms, checked: Checked) -> Iterator[str]:
     columns = columns_used(study)
     yield f"Columns used ({len(columns):,}): {', '.join(map(repr, columns))}."
     yield from checked.remarks
-    yield "Keep these columns as they are: a change after your first answer ends the study."
+    yield "Keep these columns as they are: after your first answer, a change pauses the site."
 
 
 def _analyses(study: Study, checked: Checked) -> Iterator[str]:
@@ -109,6 +109,8 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
 def _settings(analysis: Analysis) -> str:
     keys = analysis.model_dump(exclude_none=True, exclude_defaults=True)
     shown = [f"{k} = {_cut(repr(v))}" for k, v in keys.items() if k not in ("name", "model")]
+    if analysis.fraction is not None:
+        shown.append(f"{100 * analysis.fraction:.3g}% of the study's budget")
     return ", ".join([analysis.model, *shown])
 
 
@@ -164,6 +166,7 @@ def _budget(study: Study, account: Account, aliases: Sequence[str]) -> Iterator[
             f"no more than {whole['colluding']} of the sites reveal their noise. If all the others "
             f"do, it is {whole['epsilon_if_all_others_collude']:.4g}."
         )
+        yield f"A person is {account.person}, as you set for this data set."
         taken = account.spent + account.held + rho
         yield (
             f"Data set {account.dataset!r} has a lifetime budget of {account.epsilon:g} (delta "

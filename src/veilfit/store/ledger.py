@@ -41,12 +41,24 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Person:
+    """Whom a data set's budget protects: all rows with one value of `column`, or else each row."""
+
+    column: str | None
+
+    def __str__(self) -> str:
+        return "one row" if self.column is None else f"all rows with one value of {self.column!r}"
+
+
+@dataclass(frozen=True)
 class Account:
     dataset: str
     # The lifetime budget, if one is set.
     epsilon: float | None
     delta: float
     lines: list[Line]
+    # None until the steward has said.
+    person: Person | None = None
 
     @property
     def spent(self) -> float:
@@ -90,11 +102,13 @@ def account(home: Home, dataset: str, without: str | None = None) -> Account:
         dataset,
     )
     epsilon, delta = budget[0] if budget else (None, DELTA)
-    return Account(dataset, epsilon, delta, [Line(*row) for row in rows if row[0] != without])
+    lines = [Line(*row) for row in rows if row[0] != without]
+    persons = home.sql("SELECT person FROM persons WHERE dataset = ?", dataset)
+    return Account(dataset, epsilon, delta, lines, Person(*persons[0]) if persons else None)
 
 
 def datasets(home: Home) -> list[str]:
-    query = "SELECT dataset FROM budgets UNION SELECT dataset FROM ledger"
+    query = " UNION ".join(f"SELECT dataset FROM {t}" for t in ("budgets", "persons", "ledger"))
     return [name for (name,) in home.sql(query)]
 
 
@@ -109,6 +123,10 @@ def set_budget(home: Home, dataset: str, epsilon: float, delta: float) -> None:
     home.sql("INSERT OR REPLACE INTO budgets VALUES (?, ?, ?)", dataset, epsilon, delta)
 
 
+def set_person(home: Home, dataset: str, person: Person) -> None:
+    home.sql("INSERT OR REPLACE INTO persons VALUES (?, ?)", dataset, person.column)
+
+
 def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
     rho = math.fsum(spend.rho for spend in spends if spend)
     if not rho:
@@ -118,8 +136,8 @@ def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
     if found.epsilon is None:
         raise OverBudget(
             f"{wanted}, and data set {found.dataset!r} has no budget. Decide how much it may ever "
-            f"spend and run `{command} --epsilon E`, or name a data set that has a budget with "
-            "--dataset."
+            f"spend and run `{command} --epsilon E`, with --person COLUMN or --person-is-row. Or "
+            "name a data set that has a budget with --dataset."
         )
     if not found.affords(rho):
         holding = " after what other approved studies hold" if found.held else ""
