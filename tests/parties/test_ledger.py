@@ -35,7 +35,7 @@ def budget(group, *more, site="s0", status=0):
 
 def funded(group, epsilon):
     for site in SITES:
-        budget(group, "--epsilon", epsilon, site=site)
+        budget(group, "--epsilon", epsilon, "--person-is-row", site=site)
     return group
 
 
@@ -142,7 +142,7 @@ def test_each_table_of_a_database_has_its_own_budget(group):
         for table, site in (("common", "s0"), ("rare", "s1")):
             pd.read_csv(group.data(site)).to_sql(table, connection, index=False)
     for table, epsilon, status in (("common", 10, 0), ("rare", 0.1, 2)):
-        group.do("s0", "site", "budget", table, "--epsilon", epsilon)
+        group.do("s0", "site", "budget", table, "--epsilon", epsilon, "--person-is-row")
         mapping.write_text(f'table = "{table}"')
         group.create(HEAD + private())
         data = f"sqlite:///{database}", "--map", mapping, "--yes"
@@ -155,7 +155,7 @@ def test_a_path_used_again_for_another_data_set_does_not_spend_the_first_budget(
     shutil.copy(group.data("s1"), group.data("s0"))
     group.create(MASKS + COX)
     group.approve("s0", "--dataset", "other")
-    group.do("s0", "site", "run", first, "--once", status=2).says("other data than data set 's0'")
+    group.do("s0", "site", "run", first, "--once", status=WAITING).says("Paused")
     assert not any(entry["event"] == "sent" for entry in group.log("s0"))
 
 

@@ -1,15 +1,12 @@
 """Parties that come and go with --once, and what the lead sees meanwhile."""
 
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-from parties.consortium import COX, MASKS, SITES, WAITING, wait_until
-from support import cohort
+from parties.consortium import COX, MASKS, SITES, WAITING
 
-from veilfit import VeilfitError, codec
+from veilfit import codec
 from veilfit.parties import site as site_party
 from veilfit.parties.study_file import read_study
 from veilfit.protocol.coordinator import CoordinatorState
@@ -82,9 +79,18 @@ def test_an_emptied_mailbox_is_refilled_and_the_result_offered_again(group):
                 group.visit(site, status=WAITING)
     shutil.rmtree(group.mailbox)
     assert group.finish()["analyses"] == group.rehearsed()
-    group.do("lead", "study", "delete", group.study)
-    assert group.visit("lead", status=0).json == group.visit("s0", status=0).json
+
+
+def test_a_site_gets_the_result_after_the_mailbox_was_deleted(group):
+    group.begin()
+    while (ran := group.visit("lead")).status:
+        for site in SITES:
+            group.visit(site, status=WAITING)
+    group.do("lead", "study", "delete", group.study).says("sends it again")
     assert not list(group.mailbox.iterdir())
+    group.visit("s0", status=WAITING)
+    group.visit("lead", status=0)
+    assert group.visit("s0", status=0).json == ran.json
 
 
 @pytest.mark.slow
@@ -92,26 +98,6 @@ def test_the_lead_can_be_a_site_too(group):
     group.keys["s0"] = group.keys["lead"]
     group.home = lambda party: group.folder / ("lead" if party == "s0" else party)
     assert group.begin().finish()["analyses"] == group.rehearsed()
-
-
-def test_data_that_changes_after_the_first_answer_ends_the_study(group):
-    group.begin().trips(2)
-    frame = cohort()["s0"]
-    frame.assign(x=-frame.x).to_csv(group.data("s0"), index=False)
-    group.visit("s0", status=WAITING).says("has changed since it was approved")
-    group.trips(1)
-    frame.assign(x=-frame.x, w=0).to_csv(group.data("s0"), index=False, lineterminator="\r\n")
-    group.trips(1)
-    group.data("s0").unlink()
-    group.visit("s0", status=2).says("s0.csv")
-    frame.to_csv(group.data("s0"), index=False)
-    group.approve("s0", status=2).says("cannot change to other data")
-    sent = len(group.log("s0"))
-    group.visit("s0", status=2).says("changed after this site's first answer", "new one")
-    frame.assign(x=-frame.x).to_csv(group.data("s0"), index=False)
-    group.visit("s0", status=2).says("ended here")
-    group.approve("s0", status=2).says("never be approved")
-    assert [entry["event"] for entry in group.log("s0")[sent:]] == ["ended"]
 
 
 @pytest.mark.slow
@@ -181,36 +167,3 @@ def test_a_site_can_be_driven_one_message_at_a_time(group):
         reply = answer(sent[-1].read_bytes())
         assert answer(sent[-1].read_bytes()) == reply
     assert group.visit("s0", status=0).json["analyses"] == group.rehearsed()
-
-
-@pytest.mark.slow
-def test_a_running_site_notices_a_file_that_is_saved_again(group):
-    group.begin().trips(3)
-    running = group.start("s0")
-    wait_until(lambda: "Waiting" in group.printed("s0").err)
-    cohort()["s0"][1:].to_csv(group.folder / "new.csv", index=False)
-    (group.folder / "new.csv").replace(group.data("s0"))
-    for party in ("s1", "s2", "lead"):
-        group.visit(party)
-    assert group.printed("s0", running).says("changed after").status == 2
-    assert [entry.get("round") for entry in group.log("s0")][-2:] == [2, None]
-
-
-@pytest.mark.slow
-def test_a_streamed_table_that_changes_ends_the_study(group):
-    database = group.folder / "rows.db"
-    (group.folder / "map.toml").write_text('table = "cohort"\nchunk_rows = 10')
-    plan = MASKS + COX.replace("cox", "logistic").replace("Surv(time, event)", "event")
-    with closing(sqlite3.connect(database, isolation_level=None)) as db:
-        cohort()["s0"].to_sql("cohort", db)
-        group.begin(plan)
-        source = f"sqlite:///{database}", "--map", group.folder / "map.toml"
-        group.do("s0", "site", "approve", group.study, *source, "--yes")
-        group.trips(5)
-        asked = next(group.mailbox.glob("*from-lead*")).read_bytes()
-        file = read_study(group.study)
-        with Home(group.home("s0")) as home, site_party.serving(home, file, print) as site:
-            site.standing()
-            db.execute("UPDATE cohort SET x = 9 WHERE rowid = 1")
-            with pytest.raises(VeilfitError, match="changed after"):
-                site.take([asked])

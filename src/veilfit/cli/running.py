@@ -34,12 +34,14 @@ Ca = Annotated[
 
 
 class Teller:
-    """Says each thing once, on standard error."""
+    """Says each thing once, on standard error; after a pause, all may be said again."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
 
     def __call__(self, label: str, text: str) -> None:
+        if label in ("Paused", "Resumed"):
+            self._said.clear()
         if text not in self._said:
             self._said.add(text)
             say(label, text)

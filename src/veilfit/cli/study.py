@@ -174,7 +174,7 @@ def status(
 @app.command()
 def delete(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
     """Remove a study's messages from its mailbox, once every site has the result."""
-    from veilfit.parties.lead import forget_outcome, stored_result
+    from veilfit.parties.lead import stored_result
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
     from veilfit.store.home import Home
@@ -188,8 +188,9 @@ def delete(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
             mailbox_of(home, file, LEAD, address, ca, patient=False) as box,
         ):
             box.delete_study()
-        forget_outcome(home, file)
     show(f"The study's messages are gone from {address}.")
+    if finished and not file.record.outdated:
+        say("Note", "If a site still lacks the result, `veilfit study run` sends it again.")
     if not finished:
         say("Note", "It had not finished. Ask the stewards to revoke it, which erases its keys.")
 
@@ -240,6 +241,8 @@ def _send_again(outcome: list[bytes], box: "Mailbox") -> None:
             box.send(data)
     except MailboxError as error:
         say("Warning", f"{error} If a site still lacks the result, run this again later.")
+    else:
+        say("Note", "The result is in the mailbox for every site, until `veilfit study delete`.")
     pass_on(box)
 
 

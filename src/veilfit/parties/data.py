@@ -1,15 +1,64 @@
 """A site's data as a study uses it: where it is, what data set it is, and whether it changed."""
 
 import hashlib
+import time
+from collections.abc import Sized
 from pathlib import Path
 
+from veilfit.errors import DataError, PlanError
+from veilfit.protocol.site import prepare
 from veilfit.protocol.study import Study
 from veilfit.store import approvals
-from veilfit.store.approvals import Terms
+from veilfit.store.approvals import Approval, Terms
 from veilfit.store.home import Home
+from veilfit.tables.digest import what_differs
 from veilfit.tables.read import read_site
 from veilfit.tables.sitemap import read_map
-from veilfit.tables.table import Table
+from veilfit.tables.table import SourceLost, Table
+
+# A database has no size or time that would show a change, and some copies keep a file's.
+_SECOND_LOOK_SECONDS = 60
+
+
+class DataChanged(DataError):
+    """The data is not what the steward approved, for now."""
+
+
+class ApprovedData:
+    """A running site's rows. They are read at the start, and whenever a file is saved again."""
+
+    def __init__(self, study: Study, key: str, approval: Approval) -> None:
+        self._study, self._key, self._approval = study, key, approval
+        self._stamp: object = None
+        self._found: list[Sized] | str = []
+        self._read_at = 0.0
+
+    def rows(self) -> list[Sized]:
+        """For each analysis. Raises DataChanged unless they are the approved ones."""
+        if isinstance(self._found, str) and time.monotonic() > self._read_at + _SECOND_LOOK_SECONDS:
+            self.forget()
+        if (stamp := _stamp(self._approval.terms)) != self._stamp:
+            self._found, self._stamp, self._read_at = self._read(), stamp, time.monotonic()
+        if isinstance(self._found, str):
+            raise DataChanged(self._found)
+        return self._found
+
+    def forget(self) -> None:
+        self._stamp = None
+
+    def _read(self) -> list[Sized] | str:
+        """The rows, or else what is wrong with the data."""
+        terms, approved = self._approval.terms, self._approval.digest
+        try:
+            table, digest = read(self._study, self._key, terms.data, terms.mapping)
+            if digest == approved:
+                return prepare(self._study, table)
+        except (DataError, PlanError) as error:
+            # Waiting does not mend a database's address or password.
+            if terms.content is None and not isinstance(error, SourceLost):
+                raise
+            return f"{terms.data} cannot be read as it was approved. {error}"
+        return f"{terms.data} has changed since it was approved: {what_differs(approved, digest)}."
 
 
 def columns_used(study: Study) -> list[str]:
@@ -23,7 +72,7 @@ def read(study: Study, key: str, data: str, mapping: str | None) -> tuple[Table,
     return table, table.digest(columns_used(study))
 
 
-def stamp(terms: Terms) -> list[tuple[int, int] | None]:
+def _stamp(terms: Terms) -> list[tuple[int, int] | None]:
     """Changes when a file is saved again, which is the time to read it again."""
     found: list[tuple[int, int] | None] = []
     for source in filter(None, (terms.data, terms.mapping)):

@@ -1,7 +1,7 @@
 """The lead of a real study: it stores each step before sending it, and resumes from there."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from veilfit.errors import PlanError, ProtocolError, listing
@@ -89,14 +89,7 @@ def stored_result(home: Home, file: StudyFile) -> bytes | None:
 
 def outcome(home: Home, file: StudyFile) -> list[bytes]:
     """The message that brings a finished study's result to the sites, if they can still take it."""
-    return [] if file.record.outdated else list(_states(home, file).field("outbox") or ())
-
-
-def forget_outcome(home: Home, file: StudyFile) -> None:
-    """After this a finished study sends nothing, so its mailbox stays deleted."""
-    if status(home, file).finished:
-        with home.transaction():
-            _states(home, file).erase(keep=tuple(name for name in _KEPT if name != "outbox"))
+    return [] if file.record.outdated else list(_states(home, file).field("outbox"))
 
 
 @contextmanager
@@ -127,7 +120,8 @@ class Lead:
     def take(self, messages: list[bytes]) -> list[bytes]:
         outgoing: list[bytes] = []
         refusals: dict[int, SiteRefused] = {}
-        for data in messages:
+        # A lead that has lost a step must find that out before it takes the step again.
+        for data in sorted(messages, key=self._is_ahead, reverse=True):
             try:
                 sender = envelope.parse(data).header.sender
                 if step := self._receive(sender, data):
@@ -161,6 +155,11 @@ class Lead:
     @property
     def _step(self) -> str:
         return step_name(self._coordinator.state.round)
+
+    def _is_ahead(self, data: bytes) -> bool:
+        with suppress(BadEnvelope):
+            return self._coordinator.is_ahead(envelope.parse(data))
+        return False
 
     def _receive(self, sender: int, data: bytes) -> list[bytes]:
         coordinator, name = self._coordinator, self._file.name

@@ -24,6 +24,7 @@ from veilfit.protocol.messages import (
     Links,
     Message,
     Outcome,
+    Reason,
     Refusal,
     Share,
     Tally,
@@ -33,6 +34,15 @@ from veilfit.protocol.sketch import Sketch, sketch
 from veilfit.protocol.study import EVERYONE, LEAD, Study
 
 M = TypeVar("M", bound=Message)
+
+# With an honest lead, only a site that has lost some of its state refuses for these reasons.
+SITE_FORGOT = Reason.SET_UP, Reason.OUT_OF_TURN
+# The second reply of a round, by the first.
+_FOLLOWS = {Hello.__name__: Links.__name__, Contribution.__name__: Share.__name__}
+_LEAD_FORGOT = (
+    "That happens when the lead's home is restored from an older copy. Put the newest copy back, "
+    "or make a new study with `veilfit study amend`."
+)
 
 
 class SiteRefused(ProtocolError):
@@ -93,14 +103,19 @@ class Coordinator:
         header, state = found.header, self.state
         if header.sender == LEAD or header.recipient not in (LEAD, EVERYONE):
             raise BadEnvelope("A message is meant for another party.")
+        if self.is_ahead(found):
+            raise ProtocolError(
+                f"In round {header.round}, {self.study.name(header.sender)} answered a message of "
+                f"which this lead has no record. {_LEAD_FORGOT}"
+            )
         if header.round != state.round or header.kind not in (state.awaiting, Refusal.__name__):
             return []
         try:
             if found.holds(Refusal):
+                reason = found.open(Refusal).reason
                 raise SiteRefused(
                     f"In round {header.round}, {self.study.name(header.sender)} refused: "
-                    f"{EXPLANATIONS[found.open(Refusal).reason]}. Check that all parties run the "
-                    "same study and the same veilfit."
+                    f"{EXPLANATIONS[reason]}. {_advice(reason)}"
                 )
             self._replies.setdefault(header.sender, (data, found))
             if len(self._replies) < len(self.study.sites):
@@ -113,6 +128,14 @@ class Coordinator:
             ) from error
         self._replies = {}
         return self.state.outbox
+
+    def is_ahead(self, reply: Envelope) -> bool:
+        """A lead stores each step before sending it, so no reply can be to a later one."""
+        header, state = reply.header, self.state
+        if not state.awaiting or reply.holds(Refusal):
+            return False
+        later_step = header.round == state.round and header.kind == _FOLLOWS.get(state.awaiting)
+        return later_step or header.round > state.round
 
     def _replay(self) -> None:
         if self.state.result_json is not None:
@@ -202,6 +225,17 @@ class Coordinator:
         key = self.state.keys.group
         outbox = [self.pen.write(message, round, to, key) for to, message in messages.items()]
         self.state = replace(self.state, round=round, awaiting=awaiting, outbox=outbox)
+
+
+def _advice(reason: Reason) -> str:
+    if reason in SITE_FORGOT:
+        return (
+            "That happens when a site's home is restored from an older copy. Its steward can put "
+            "the newest copy back; otherwise make a new study with `veilfit study amend`."
+        )
+    if reason is Reason.ALREADY_ANSWERED:
+        return _LEAD_FORGOT
+    return "Check that all parties run the same study and the same veilfit."
 
 
 def _plain(value: Any) -> Any:
