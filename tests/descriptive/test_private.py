@@ -57,13 +57,18 @@ def test_the_audit_passes(kind, keys, cluster, count):
     assert used > (0.99 if count == 500 else 0.5)
 
 
+def test_the_audit_passes_for_numbers_that_share_one_vector():
+    keys = TABLE1 | {"formula": "arm ~ age + time + log(age)", "epsilon": 1, "cluster": "id"}
+    assert audit(split(people(60)), "table1", people=12, runs=6, **keys) > 0.5
+
+
 @pytest.mark.parametrize(("kind", "keys"), [("km", KM), ("table1", TABLE1)])
 def test_rounds_and_lengths_do_not_depend_on_the_rows(kind, keys):
     seen = []
     for rows in people(0), people(1), people(300):
         result = staged(split(rows), kind, epsilon=1, scheme="masks", **keys).run()
         fit = result["analyses"]["fit"]
-        assert result["rounds"] == 1 and fit["privacy"]["epsilon"] == 1
+        assert result["rounds"] == {"km": 1, "table1": 3}[kind] and fit["privacy"]["epsilon"] == 1
         seen.append(fit["opened"])
     assert seen[0] == seen[1] == seen[2]
 
@@ -94,6 +99,55 @@ def test_with_little_noise_the_table_is_the_exact_one_and_a_person_counts_once()
             for key, value in figures.items():
                 slack = {"mean": 0.05, "sd": 0.05, "n": 2, "missing": 2, "counts": 1}.get(key, 0.3)
                 assert variable["groups"][group][key] == pytest.approx(value, abs=slack), key
+
+
+def clinic(seed, rows=2000):
+    rng = np.random.default_rng(seed)
+    columns = {name: rng.normal(139, 3, rows) for name in ("sodium", "b", "c", "d")}
+    return pd.DataFrame(columns).assign(skewed=130 * rng.lognormal(0, 0.5, rows))
+
+
+HONEST = {name: {"bounds": [100, 180]} for name in ("sodium", "b", "c", "d")}
+HONEST["skewed"] = {"bounds": [0, 3000]}
+
+
+def errors_with_honest_bounds(name, runs):
+    """Of the mean, in standard errors, and of the SD, as a share. NaN where it is withheld."""
+    keys = {"formula": "~ " + " + ".join(HONEST), "columns": HONEST, "epsilon": 1}
+    for rows in map(clinic, range(runs)):
+        shown = private("table1", split(rows), **keys)["variables"][name]["groups"]["all"]
+        mean, sd = np.array([shown["mean"], shown["sd"]], float)
+        yield (mean - rows[name].mean()) / rows[name].sem(), sd / rows[name].std() - 1
+
+
+def test_wide_bounds_cost_a_mean_and_an_sd_little():
+    # One run in eight misses either, so most of 15 do so about once in 10,000 times.
+    errors = np.nan_to_num(np.abs(list(errors_with_honest_bounds("sodium", 15))), nan=np.inf)
+    assert (np.median(errors, axis=0) < [2, 0.12]).all()
+
+
+@pytest.mark.slow
+def test_the_mean_of_a_skewed_column_is_not_pulled_in():
+    means, _ = np.transpose(list(errors_with_honest_bounds("skewed", 150)))
+    assert np.median(np.abs(means)) < 2 and abs(means.mean()) < 1
+
+
+def test_a_group_far_from_the_rest_is_followed_or_withheld():
+    rng = np.random.default_rng(0)
+    creatinine = np.append(rng.normal(1, 0.1, 20_000), rng.normal(9, 1, 300))
+    rows = pd.DataFrame({"x": creatinine, "arm": ["a"] * 20_000 + ["b"] * 300})
+    columns = {"x": {"bounds": [0, 15]}, "arm": COLUMNS["arm"]}
+    fit = private("table1", split(rows), formula="arm ~ x", columns=columns, epsilon=1)
+    far = fit["variables"]["x"]["groups"]["b"]
+    assert far["mean"] is None or abs(far["mean"] - 9) < 6 * far["noise_sd"]["mean"]
+
+
+def test_a_cost_that_few_people_have_is_not_taken_as_nothing():
+    rows = pd.DataFrame({"x": np.repeat([0, 800], [19_800, 200])})
+    fit = private(
+        "table1", split(rows), formula="~ x", columns={"x": {"bounds": [0, 1000]}}, epsilon=1
+    )
+    assert fit["variables"]["x"]["groups"]["all"]["mean"] == pytest.approx(8, abs=3)
 
 
 def test_what_the_noise_swamps_is_withheld():

@@ -1,146 +1,58 @@
-"""A private Table 1, from one round of noisy sums. Variables share the budget equally."""
+"""The lead's half of a private Table 1: histograms find each number, and then its moments."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from veilfit.arrays import Floats, Ints
-from veilfit.errors import PlanError, listing
-from veilfit.models.base import Desk, Entry, Lead, Memory, Query
-from veilfit.models.descriptive import baseline, running
-from veilfit.models.descriptive.asking import opened
-from veilfit.models.descriptive.baseline import ALL, FIGURES, BaselineModel, Cohort
+from veilfit.arrays import Floats
+from veilfit.errors import listing
+from veilfit.models.base import Entry, Lead, Query
+from veilfit.models.descriptive import running, spread
+from veilfit.models.descriptive.baseline import ALL, FIGURES
+from veilfit.models.descriptive.differences import level_difference, number_difference
+from veilfit.models.descriptive.private_table1_site import (
+    NoisyCounts,
+    NoisyMoments,
+    NoisyTails,
+    PrivateTable1Site,
+)
 from veilfit.models.descriptive.quartiles import SHARES
-from veilfit.models.private.base import PrivateModel, Stage
-from veilfit.plan.analyses.descriptive import Table1Analysis
-from veilfit.plan.columns import UNDECLARED
-from veilfit.plan.schema import Plan
-from veilfit.privacy.bounds import clip_table, value_range, without_codes
-from veilfit.privacy.mechanism import People, Release
+from veilfit.models.private.base import ask, ask_parts
 from veilfit.privacy.rules import Counts
-from veilfit.sums.fixed import Slots
-from veilfit.tables import cells
-from veilfit.tables.table import Table
 
-BINS = 128
 # A figure is withheld if what it rests on is within this many of its noise's SDs of zero.
 _LEAST_SIGNAL = 3
-# For a number z, scaled to [-1, 1]: 1 if it is missing, else 1, z and 2z^2 - 1.
-_SUMS, _SUMS_BOUND = 4, math.sqrt(3)
+# Squares average about 0.1 of their unit. A group far above that is largely beyond the reach.
+_CROWDED = 0.3
 
 
-class NoisyTable(Query, frozen=True):
-    opens = (
-        "in each group, with noise: its size, each level's count, and each number's count, sum, "
-        "sum of squares and histogram"
-    )
+@dataclass(frozen=True)
+class _Noisy:
+    """One column's part of a release, and the SD of the noise in each value."""
+
+    values: Floats
+    sd: float
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _People(Cohort):
-    people: People
-    clipped: list[str]
+# By the table's column.
+_Columns = dict[str, _Noisy]
 
 
-class PrivateTable1(PrivateModel[Cohort], BaselineModel):
-    def __init__(self, analysis: Table1Analysis, plan: Plan) -> None:
-        super().__init__(analysis, plan)
-        self.ranges = {
-            index: value_range(variable.node, plan.columns)
-            for index, variable in enumerate(self.variables)
-            if not variable.levels
-        }
-        for index, (low, high) in self.ranges.items():
-            if low == high:
-                raise PlanError(f"{self.variables[index].name} can only be {low:g}. Take it out.")
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys([*super().columns, *filter(None, [self.cluster])]))
-
-    @property
-    def stages(self) -> dict[type[Query], Stage]:
-        return {NoisyTable: Stage(1, 1)}
-
-    def prepare(self, table: Table) -> Cohort:
-        clusters = np.arange(table.row_count, dtype=float)
-        if self.cluster is not None:
-            declared = self.dictionary.get(self.cluster, UNDECLARED)
-            clusters = cells.identifiers(table, self.cluster, declared)
-        clipped, remarks = clip_table(table, self.formula.columns, self.dictionary)
-        cohort = self.read(clipped, without_codes(self.dictionary), clusters)
-        people = People(len(cohort), clusters[cohort.rows])
-        return _People(**vars(cohort), people=people, clipped=remarks)
-
-    def remarks(self, rows: Cohort) -> list[str]:
-        assert isinstance(rows, _People)
-        return rows.clipped
-
-    def _releases(self, query: Query, roster: int) -> list[list[tuple[Release, int]]]:
-        """With their lengths for one group: for the groups' sizes, then for each variable."""
-        part = 1 / (len(self.variables) + 1)
-        counts = self.release(query, 1, roster, part)
-        number = [
-            (self.release(query, _SUMS_BOUND, roster, part / 2), _SUMS),
-            (self.release(query, running.bound(BINS), roster, part / 2), BINS),
-        ]
-        rest = [[(counts, len(v.levels) + 1)] if v.levels else number for v in self.variables]
-        return [[(counts, 1)], *rest]
-
-    def admit(self, query: Query, asked: Memory) -> int:
-        lengths = [len(v.levels) + 1 if v.levels else _SUMS + BINS for v in self.variables]
-        return len(self.groups) * (1 + sum(lengths))
-
-    def answer(self, rows: Cohort, query: Query, desk: Desk) -> Slots:
-        assert isinstance(rows, _People)
-        person, sizes = rows.people.of_row, running.rows_of_person(rows.people)
-
-        def add(release: Release, width: int, places: Ints, values: Floats) -> Slots:
-            """Each row adds `values` at `places` of its group; both have a column for each row."""
-            slots, weighed = np.broadcast_arrays(rows.group * width + places, values / sizes)
-            owners = np.broadcast_to(person, slots.shape).ravel()
-            length = len(self.groups) * width
-            return release.answer_sparse(owners, slots.ravel(), weighed.ravel(), length)
-
-        ones, (first, *rest) = np.ones(len(rows)), self._releases(query, desk.roster)
-        parts = [add(*first[0], np.zeros(len(rows), np.int64), ones)]
-        for index, (values, releases) in enumerate(zip(rows.values, rest, strict=True)):
-            if levels := len(self.variables[index].levels):
-                parts.append(add(*releases[0], np.nan_to_num(values, nan=levels).astype(int), ones))
-                continue
-            (low, high), missing = self.ranges[index], np.isnan(values)
-            z = np.nan_to_num(2 * (values - low) / (high - low) - 1).clip(-1, 1)
-            sums = np.array([missing, ~missing, z, ~missing * (2 * z * z - 1)])
-            bins = np.minimum((z + 1) / 2 * BINS, BINS - 1).astype(np.int64)
-            shape, histogram = (len(self.groups), BINS), np.where(missing, -1, rows.group)
-            parts += [
-                add(*releases[0], np.arange(_SUMS)[:, None], sums),
-                running.answer(releases[1][0], shape, histogram, bins, sizes),
-            ]
-        return np.concatenate(parts)
-
+class PrivateTable1(PrivateTable1Site):
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
-        query, groups = NoisyTable(), len(self.groups)
-        total = yield from opened(query)
-        found: list[list[dict[str, _Noisy]]] = []
-        for releases in self._releases(query, roster):
-            found.append([])
-            for release, width in releases:
-                part, total = np.split(total, [groups * width])
-                found[-1].append(self._columns(release.open(part).reshape(groups, -1), release.sd))
-        (sizes,), *rest = found
+        found = yield from self._ask(NoisyCounts(), roster)
+        numbers = yield from self._numbers(found, roster)
         variables = {
-            variable.name: _levels(variable.levels, *parts)
-            if variable.levels
-            else _number(self.ranges[index], *parts)
-            for index, (variable, parts) in enumerate(zip(self.variables, rest, strict=True))
+            variable.name: numbers.get(index) or _levels(variable.levels, found[f"counts {index}"])
+            for index, variable in enumerate(self.variables)
         }
-        warnings = []
+        sizes, warnings = found["sizes"], []
         if faint := [name for name, entry in variables.items() if entry.pop("faint")]:
             warnings.append(
                 f"Some figures of {listing(faint, 20)} are withheld, since the noise would swamp "
-                "them. Use fewer variables or groups, narrower bounds or a larger epsilon."
+                "them, or a group lies too far from the rest. Use fewer variables or groups, the "
+                "logarithm of a skewed number, or a larger epsilon."
             )
         return {
             "n": _count(sizes[ALL].values[0]),
@@ -152,17 +64,65 @@ class PrivateTable1(PrivateModel[Cohort], BaselineModel):
             "warnings": warnings,
         }
 
-    def _columns(self, by_group: Floats, sd: float) -> dict[str, "_Noisy"]:
-        columns = {ALL: _Noisy(by_group.sum(axis=0), sd * math.sqrt(len(by_group)))}
-        return columns | {g: _Noisy(by_group[i], sd) for i, g in enumerate(self.groups) if self.by}
+    def _ask(self, query: Query, roster: int) -> Lead[dict[str, _Columns]]:
+        groups, parts = len(self.groups), self.releases(query, roster)
+        releases = {name: release for name, (release, _) in parts.items()}
+        lengths = {name: length for name, (_, length) in parts.items()}
+        opened, found = (yield from ask_parts(query, releases, lengths)), {}
+        for name, release in releases.items():
+            by_group = opened[name].reshape(groups, -1)
+            found[name] = {ALL: _Noisy(by_group.sum(axis=0), release.sd * math.sqrt(groups))}
+            if self.by:
+                pairs = zip(self.groups, by_group, strict=True)
+                found[name] |= {group: _Noisy(values, release.sd) for group, values in pairs}
+        return found
+
+    def _numbers(self, first: dict[str, _Columns], roster: int) -> Lead[dict[int, Entry]]:
+        if not self.edges:
+            return {}
+        query = yield from self._moments_query(first, roster)
+        second, entries = (yield from self._ask(query, roster)), {}
+        for place, (index, edges) in enumerate(self.edges.items()):
+            centre, width = query.centre[place], query.square_width[place]
+            followed = np.clip([centre - width, centre + width], edges[0], edges[-1]).tolist()
+            groups = {}
+            for name, counts in first[f"counts {index}"].items():
+                rows, missing = counts.values.tolist()
+                figures: Entry = dict.fromkeys(FIGURES)
+                figures.update(
+                    n=_count(rows), missing=_count(missing), noise_sd={"count": counts.sd}
+                )
+                if rows >= max(1.5, _LEAST_SIGNAL * counts.sd):
+                    sums = second["means"][name], second["squares"][name]
+                    _add_moments(figures, edges, counts, query, place, *sums)
+                    _add_quartiles(figures, edges, counts, first[f"histogram {index}"][name])
+                groups[name] = figures
+            entries[index] = _number(groups, edges) | {"followed": followed}
+        return entries
+
+    def _moments_query(self, first: dict[str, _Columns], roster: int) -> Lead[NoisyMoments]:
+        people = [float(first[f"counts {index}"][ALL].values[0]) for index in self.edges]
+        spreads = [
+            spread.find_spread(edges, *_below(first[f"histogram {index}"][ALL]), count)
+            for (index, edges), count in zip(self.edges.items(), people, strict=True)
+        ]
+        centre = np.array([found.centre for found in spreads])
+        tails = NoisyTails(centre, np.array([found.reach for found in spreads]))
+        release, _ = self.releases(tails, roster)["tails"]
+        beyond = yield from ask(tails, release)
+        releases = self.releases(NoisyMoments(centre, centre, centre), roster).values()
+        in_means, in_squares = (part.sd * math.sqrt(len(self.groups)) for part, _ in releases)
+        mean_width, square_width = np.zeros((2, len(spreads)))
+        for place, count in enumerate(people):
+            found = spread.with_tail(spreads[place], float(beyond[place]), release.sd)
+            mean_width[place] = spread.mean_width(found, len(spreads), count, in_means)
+            square_width[place] = spread.square_width(found, len(spreads), count, in_squares)
+        return NoisyMoments(centre, mean_width, square_width)
 
 
-@dataclass(frozen=True)
-class _Noisy:
-    """One column's part of a release, and the SD of the noise in each value."""
-
-    values: Floats
-    sd: float
+def _finite(difference: float | None) -> float | None:
+    """Noise alone can empty a level, so an infinite difference would say nothing."""
+    return None if difference == math.inf else difference
 
 
 def _count(noisy: float) -> int:
@@ -185,43 +145,58 @@ def _levels(levels: tuple[str, ...], columns: dict[str, _Noisy]) -> Entry:
         }
         tables.append(counts)
         faint |= not clear
-    smd = None if faint else baseline.level_difference(np.array(tables, float).T[:, 1:])
+    smd = None if faint else _finite(level_difference(np.array(tables, float).T[:, 1:]))
     return {"kind": "levels", "levels": list(levels), "groups": groups, "smd": smd, "faint": faint}
 
 
-def _number(ends: tuple[float, float], sums: dict[str, _Noisy], bins: dict[str, _Noisy]) -> Entry:
-    groups = {name: _figures(ends, sums[name], bins[name]) for name in sums}
-    faint = any(None in figures.values() for figures in groups.values())
+def _number(groups: dict[str, Entry], edges: Floats) -> Entry:
     pairs = np.array([(figures["mean"], figures["sd"]) for figures in groups.values()], float)
     return {
         "kind": "number",
         "groups": groups,
-        "resolution": (ends[1] - ends[0]) / BINS,
-        "smd": None if faint else baseline.number_difference(*pairs[1:].T),
-        "faint": faint,
+        "resolution": float(edges[-1] - edges[0]) / spread.EVEN_BINS,
+        "smd": _finite(number_difference(*pairs[1:].T)),
+        "faint": any(None in figures.values() for figures in groups.values()),
     }
 
 
-def _figures(ends: tuple[float, float], sums: _Noisy, bins: _Noisy) -> Entry:
-    missing, rows, first, second = sums.values.tolist()
-    figures: Entry = dict.fromkeys(FIGURES) | {"n": _count(rows), "missing": _count(missing)}
-    figures["noise_sd"] = noise = {"count": sums.sd}
-    if rows < max(1.5, _LEAST_SIGNAL * sums.sd):
-        return figures
-    low, half = ends[0], (ends[1] - ends[0]) / 2
-    mean, curve, unit = min(1, max(-1, first / rows)), second / rows, sums.sd / rows
-    figures["mean"], noise["mean"] = low + half * (mean + 1), half * unit * math.hypot(1, mean)
-    variance = min(1, (curve + 1) / 2) - mean**2
-    variance_noise = unit * math.hypot(1 / 2, 2 * mean, 2 * mean**2 - curve / 2)
-    if variance > _LEAST_SIGNAL * variance_noise:
-        figures["sd"] = half * math.sqrt(variance * rows / (rows - 1))
-        noise["sd"] = half * variance_noise / (2 * math.sqrt(variance))
-    below = np.concatenate([[0], running.rising(running.totals(bins.values))])
+def _below(histogram: _Noisy) -> tuple[Floats, float]:
+    """The people below each edge, and the most noise in such a count."""
+    below = running.rising(running.totals(histogram.values))
+    return np.concatenate([[0], below]), histogram.sd * running.bound(len(below))
+
+
+def _add_moments(
+    figures: Entry,
+    edges: Floats,
+    counts: _Noisy,
+    query: NoisyMoments,
+    place: int,
+    sums: _Noisy,
+    squares: _Noisy,
+) -> None:
+    rows, noise, (low, high) = float(counts.values[0]), figures["noise_sd"], edges[[0, -1]].tolist()
+    centre, width = float(query.centre[place]), float(query.mean_width[place])
+    reach, fullness = float(query.square_width[place]), float(squares.values[place]) / rows
+    clips = centre - reach > low or centre + reach < high
+    if clips and fullness > _CROWDED + 2 * squares.sd / rows:
+        return
+    shift = width * float(sums.values[place]) / rows
+    figures["mean"] = min(max(centre + shift, low), high)
+    noise["mean"] = math.hypot(width * sums.sd, shift * counts.sd) / rows
+    square = reach**2 * fullness
+    variance = min(square - shift**2 + noise["mean"] ** 2, (high - low) ** 2 / 4)
+    parts = reach**2 * squares.sd, 2 * shift * width * sums.sd, (square - 2 * shift**2) * counts.sd
+    if variance > _LEAST_SIGNAL * (variance_noise := math.hypot(*parts) / rows):
+        figures["sd"] = math.sqrt(variance * rows / (rows - 1))
+        noise["sd"] = variance_noise / (2 * math.sqrt(variance))
+
+
+def _add_quartiles(figures: Entry, edges: Floats, counts: _Noisy, histogram: _Noisy) -> None:
+    rows, (below, noise) = counts.values[0], _below(histogram)
     # A quartile needs a quarter of the rows to stand out from the noise in a running total.
-    if rows / 4 > 2 * (total_noise := bins.sd * running.bound(BINS)):
-        edges = np.linspace(*ends, BINS + 1)
+    if rows / 4 > 2 * noise:
         for key, share in SHARES.items():
-            ranks = share * rows + np.array([-1, 0, 1]) * math.hypot(total_noise, share * sums.sd)
+            ranks = share * rows + np.array([-1, 0, 1]) * math.hypot(noise, share * counts.sd)
             lower, figures[key], upper = np.interp(ranks, below, edges).tolist()
-            noise[key] = (upper - lower) / 2
-    return figures
+            figures["noise_sd"][key] = (upper - lower) / 2

@@ -61,6 +61,13 @@ class Table1Site(BaselineModel):
         return [index for index, variable in enumerate(self.variables) if not variable.levels]
 
     @property
+    def cautions(self) -> list[str]:
+        return [
+            "So that each site can keep small groups out of the sums, every party sees each group's "
+            "size and how many in it have a value of each number, however few."
+        ]
+
+    @property
     def allowance(self) -> dict[type[Query], int]:
         once = 1 if self.numbers else 0
         return {Tabulate: 1, Summarise: once, Narrow: quartiles.ROUNDS * once}

@@ -136,6 +136,16 @@ def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
         )
     if subject.private:
         yield "Every figure holds noise, so counts need not add up."
+    followed = [
+        "{} to {} for {}".format(*map(numbers.number, found["followed"]), subject.labels.bare(name))
+        for name, found in variables.items()
+        if "followed" in found
+    ]
+    if followed:
+        yield (
+            f"An SD follows values from {listing(followed, 12)}, and a mean at least as far. Any "
+            "beyond are pulled in, so a few far outliers count for less than in an exact table."
+        )
     if table.header[-1] == "SMD":
         pairs = ", averaged over pairs of groups" * (len(subject.entry["groups"]) > 3)
         yield f"SMD: absolute standardised mean difference{pairs}."
@@ -144,4 +154,5 @@ def _table1_notes(subject: Subject, table: TextTable) -> Iterator[str]:
             "a count below min_cell, a figure from which one could be worked out, or a quartile "
             "with fewer people than that on one side"
         )
-        yield f"Withheld: {'a figure that the noise would swamp' if subject.private else small}."
+        swamped = "a figure that noise or clipping would swamp"
+        yield f"Withheld: {swamped if subject.private else small}."
