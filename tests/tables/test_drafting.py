@@ -1,11 +1,10 @@
-"""What a rehearsal reads from the rows into a plan is announced, if it is private or looks odd."""
+"""What a rehearsal reads from the rows into a plan is announced, if it is private."""
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from veilfit.rehearsal import perform, single_analysis_plan
-from veilfit.tables.doubts import drafting_warnings, with_drafting_warnings
+from veilfit.tables.doubts import with_drafting_warnings
 from veilfit.tables.sites import site_tables
 
 
@@ -30,23 +29,3 @@ def test_declared_bounds_are_not_replaced_by_two_values_from_the_rows():
     result, warnings = rehearsed(columns=columns)
     assert result["plan"]["columns"]["dose"] == {"bounds": [0, 10]} and not warnings
     assert any("is clipped" in note for note in result["rehearsal"]["notes"])
-
-
-def doubts(cells, **keys):
-    plan = single_analysis_plan("linear", {"formula": "y ~ g", **keys})
-    sites = site_tables(pd.DataFrame({"site": "a", "y": 1, "g": cells}), "site")
-    return [text for _, text in drafting_warnings(plan, sites.complete(plan))]
-
-
-@pytest.mark.parametrize("blank", [".", "NULL", "N/A", "#N/A", "?", "\\N"])
-def test_a_level_that_looks_missing_is_named_unless_it_is_declared(blank):
-    (warning,) = doubts(["f", "m", blank])
-    assert repr(blank) in warning
-    assert not doubts(["f", "m", blank], columns={"g": {"missing": [blank]}})
-    assert not doubts(["f", "m", blank], columns={"g": {"levels": ["f", "m", blank]}})
-
-
-def test_two_codings_of_one_column_are_named():
-    (warning,) = doubts(["f", "m", "f", 1, 2])
-    assert "codes (1, 2) and words (f, m)" in warning
-    assert not doubts(["3a", "3b", "3b", 1, 2])

@@ -137,7 +137,7 @@ def test_a_draft_takes_labels_unless_codes_are_meant(export, labelled):
         columns = complete_plan(plan, [export.table(labelled, None), *others]).columns
         return {name: column.categories for name, column in columns.items()}
 
-    assert drafted("y == 2 ~ sex + age") == {"y": [1, 2], "sex": ["Female", "Male"]}
+    assert drafted("y == 2 ~ sex + age") == {"y": [1, 2], "sex": ["Male", "Female"]}
     assert drafted('y == "dead" ~ log(sex)') == {"y": ["alive", "dead"], "sex": [1, 2]}
     coded = export.table(export.write("y,sex\n1,1\n2,2\n"), None)
     assert drafted("y == 2 ~ sex", coded)["sex"] == [1, 2]

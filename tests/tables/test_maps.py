@@ -59,7 +59,7 @@ def test_one_map_serves_plans_that_use_part_of_it(export):
         ("x = [", "not valid TOML"),
         ("[columns]\nx = 'Altr'", "Did you mean 'Alter'"),
         ("[columns]\nwt.loss = 'Alter'", "quotes"),
-        ("[columns]\nx = { codes = { a = 1, A = 2 } }", "twice"),
+        ("[columns]\nx = { codes = { 1 = 2 }, missing = [1.0] }", "twice"),
         ("[columns]\nx = 'x'\ndecimal = ','", "above"),
         ("query = 'select 1'", "the data is a file"),
         ("header_line = 9", "empty from header_line on"),

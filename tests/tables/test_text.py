@@ -112,7 +112,6 @@ def test_the_file_settles_a_mark(export, content, expected):
     [
         ("y;x\n1;1.234\n2;987\n", ",", [1234, 987]),
         ("y;x\n1;1.234\n2;987\n", ".", [1.234, 987]),
-        ("y;x\n1,5;1.234\n2;2.000\n", ",", [1234, 2000]),
         ("y;x\n1;1.234\n2;9,5\n", ",", [1234, 9.5]),
         ("y;x\n1;1.234,5\n2;9,5\n", ",", [1234.5, 9.5]),
         ("y;x\n1;1\xa0234,5\n2;9,5\n", ",", [1234.5, 9.5]),
@@ -126,6 +125,77 @@ def test_a_mark_that_reads_two_ways_needs_the_option(export, content, mark, expe
     with pytest.raises(DataError, match=r"line 2: column 'x'.*Set decimal"):
         export.x(content)
     assert export.x(content, f'decimal = "{mark}"') == expected
+    assert export.x(content, f'columns.x.decimal = "{mark}"') == expected
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_column_that_shows_its_own_mark_keeps_it(export, separator):
+    content = 'y|x\n"68,5"|11.5\n"72,1"|7.412\n'.replace("|", separator)
+    table = export.table(export.write(content), site_map='decimal = ","')
+    assert (export.numbers(table, "y"), export.numbers(table)) == ([68.5, 72.1], [11.5, 7.412])
+
+
+@pytest.mark.parametrize(("mark", "expected"), [(".", [7.412, 7]), (",", [7412, 7])])
+def test_the_files_mark_does_not_make_thousands_of_a_ph(export, mark, expected):
+    content = "y;x\n68,5;7.412\n72,1;7\n"
+    with pytest.raises(DataError, match=r"'7\.412'.*Set decimal for this column"):
+        export.x(content, 'decimal = ","')
+    assert export.x(content, f'decimal = ","\ncolumns.x.decimal = "{mark}"') == expected
+
+
+@pytest.mark.parametrize("again", ["y,x\n", '\ufeff"y","x"\n', "Y, X\r\n"])
+def test_a_repeated_header_is_no_row(export, again):
+    table = export.table(export.write(f"y,x\n1,2\n{again}3,4\n"))
+    assert export.numbers(table) == [2, 4]
+    assert "repeated" in table.origin.notes[0]
+
+
+def test_exports_that_were_joined_in_another_order_of_columns(export):
+    with pytest.raises(DataError, match=r"line 3.*another order"):
+        export.x("y,x\n1,2\nx,y\n4,3\n")
+
+
+def test_a_lone_header_may_be_a_value(export):
+    assert export.table(export.write("smoker\nsmoker\nnever\n"), None).row_count == 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        '1,",2\n3,seen,4\n5,",6\n',
+        '1,",2\r\n3,",4\r\n',
+        '1,"big,2\n\n3,ok,\n5,5 ft 3",6\n',
+    ],
+)
+def test_stray_quotes_do_not_swallow_rows(export, rows):
+    with pytest.raises(DataError, match=r"line 2: a quote mark in column 'note'"):
+        export.x(f"y,note,x\n{rows}")
+    assert len(export.x(f"y,note,x\n{rows}", "columns.note.confirmed = true")) == 1
+
+
+@pytest.mark.parametrize("note", ["seen\nwell", "seen\nno pain, no fever, eats", "a, b\n\n1, 2"])
+def test_notes_of_several_lines_are_read(export, note):
+    assert export.x(f'y,x,note\n1,2,"{note}"\n3,4,\n') == [2, 4]
+    assert export.x(f'y,note,x\n1,"{note}",2\n3,,4\n') == [2, 4]
+
+
+def test_a_sas_dot_is_missing(export):
+    assert export.x("y,x\n1,.\n2,3\n") == [None, 3]
+
+
+def test_a_map_for_empty_cells_leaves_missing_ones(export):
+    assert export.x("y,x\n1,\n2,NA\n3,1\n4,.\n", 'columns.x.codes."" = 0') == [0, None, 1, None]
+
+
+@pytest.mark.parametrize(
+    "pair", [("3.1", "3.10"), ("007", "7"), ("12E3", "12000"), ("1,5", "1,50")]
+)
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_identifiers_that_are_equal_as_numbers_stay_different(export, pair, separator):
+    ids = [*pair, pair[0], *map(str, range(20_000, 22_000))]
+    content = "y|x|id\n" + "".join(f'{i % 7}|1|"{cell}"\n' for i, cell in enumerate(ids))
+    table = export.table(export.write(content.replace("|", separator)), cluster="id")
+    assert cells.identifiers(table, "id", Column())[:3].tolist() == [0, 1, 0]
 
 
 def test_a_stated_comma_does_not_let_points_through(export):

@@ -1,8 +1,10 @@
 """The data dictionary: what a plan says about each column."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -11,6 +13,7 @@ MAX_LEVELS = 1000
 MAX_LABEL = 300
 # Zero-width spaces and direction marks come along when text is pasted from the web.
 INVISIBLE = str.maketrans("", "", "\u200b\u200e\u200f\u2060\ufeff")
+_LEADING_ZERO = re.compile("0[0-9]")
 
 Number = int | float
 Level = bool | int | float | str
@@ -46,8 +49,8 @@ class Column(Section):
     @field_validator("levels", "values")
     @classmethod
     def _distinct(cls, levels: list[Level] | None) -> list[Level] | None:
-        if levels is not None and len(set(map(level_key, levels))) < len(levels):
-            raise ValueError("lists one value twice (1 equals 1.0, and letter case is ignored)")
+        if levels is not None and has_repeats(levels):
+            raise ValueError('lists one value twice (the number 1 equals 1.0 and "01")')
         return levels
 
     @model_validator(mode="after")
@@ -56,7 +59,7 @@ class Column(Section):
             raise ValueError("has levels, so it is no number column: remove values and bounds")
         if self.bounds and not self.bounds[0] < self.bounds[1]:
             raise ValueError("needs bounds = [lowest, highest]")
-        if set(map(level_key, self.missing or ())) & set(map(level_key, self.categories)):
+        if any(has_repeats([code, *self.categories]) for code in self.missing or ()):
             raise ValueError("lists one value both as missing and as a level or value")
         return self
 
@@ -67,9 +70,10 @@ class Column(Section):
                 f"has {len(self.labels)} labels for {len(self.categories)} levels or values. "
                 'List one for each, or write labels = { 1 = "Male", 2 = "Female" }'
             )
-        if isinstance(self.labels, dict) and (known := set(map(level_key, self.categories))):
+        if isinstance(self.labels, dict) and self.categories:
+            finder = LevelFinder(self.categories)
             for level in self.labels:
-                if level_key(level) not in known:
+                if finder.find(level) is None:
                     raise ValueError(
                         f"has a label for {level!r}, which is none of its levels or values. "
                         "Correct it, or list the level"
@@ -105,6 +109,56 @@ def level_label(level: Level) -> str:
     if isinstance(level, bool):
         return str(level).upper()
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def spelling(cell: object) -> str:
+    """A cell as it is written, but for what cannot be seen."""
+    text = level_label(cell) if isinstance(cell, bool | float) else str(cell)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(INVISIBLE))
+    return " ".join(text.split())
+
+
+def has_repeats(listed: Sequence[Level]) -> bool:
+    """Texts are equal only if they are spelled alike. A number equals any text of its value."""
+    texts = [level for level in listed if isinstance(level, str)]
+    numbers = [level_key(level) for level in listed if not isinstance(level, str)]
+    return (
+        len(set(map(spelling, texts))) < len(texts)
+        or len(set(numbers)) < len(numbers)
+        or (bool(numbers) and not set(numbers).isdisjoint(map(level_key, texts)))
+    )
+
+
+class LevelFinder:
+    """Which of some listed values a cell is: the one spelled so, or else the only one like it.
+
+    Among text, a code in quotes matches as text alone, so that 0042 is not "042". `among_text`
+    is by default whether any listed value is no number.
+    """
+
+    def __init__(self, listed: Sequence[Level], among_text: bool | None = None) -> None:
+        self._listed = listed
+        keys = list(map(level_key, listed))
+        holds_text = any(isinstance(key, str) for key in keys)
+        self._among_text = holds_text if among_text is None else among_text
+        self._spelled = {spelling(v): i for i, v in enumerate(listed) if isinstance(v, str)}
+        uses = Counter(keys)
+        self._alike = {key: place for place, key in enumerate(keys) if uses[key] == 1}
+
+    def find(self, cell: object) -> int | None:
+        if not self._listed:
+            return None
+        text = spelling(cell)
+        if text in self._spelled:
+            return self._spelled[text]
+        key = level_key(cell)
+        place = self._alike.get(key)
+        if place is None or isinstance(key, str) or not self._among_text:
+            return place
+        if isinstance(level := self._listed[place], str):
+            return place if spelling(level).casefold() == text.casefold() else None
+        return None if _LEADING_ZERO.match(text) else place
 
 
 UNDECLARED = Column()

@@ -1,6 +1,7 @@
 """Hashes that notice a changed cell. They do not depend on the type that a reader chose."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -13,6 +14,7 @@ Hashes = NDArray[np.uint64]
 
 # Above this, a float no longer holds every whole number.
 EXACT_BELOW = 2**53
+_SHORT_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?")
 
 
 def cell_hashes(column: "pd.Series[Any]") -> Hashes:
@@ -45,7 +47,11 @@ def _bits(values: NDArray[np.float64]) -> Hashes:
 
 
 def _cell_hash(cell: object) -> int:
-    if isinstance(cell, float | Decimal) or (isinstance(cell, int) and abs(cell) < EXACT_BELOW):
+    # One long identifier makes a reader keep its whole chunk as text, and must move no other hash.
+    if isinstance(cell, str) and _SHORT_NUMBER.fullmatch(str(cell)):
+        cell = float(cell)
+    exact = isinstance(cell, Decimal | int) and not abs(float(cell)) >= EXACT_BELOW
+    if exact or isinstance(cell, float):
         return int(_bits(np.array([cell], np.float64))[0])
     text = str(cell).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")

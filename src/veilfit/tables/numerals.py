@@ -3,15 +3,19 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from veilfit.plan.columns import MAX_LEVELS, level_key
 from veilfit.tables.hashing import EXACT_BELOW
 
 Array = np.ndarray[Any, Any]
+
+# An empty cell, R's missing one and SAS's.
+BLANKS = ("", "NA", ".")
 
 _EXPONENT = "([eE][+-]?[0-9]+)?"
 _WHOLE = f"^[+-]?[0-9]+{_EXPONENT}$"
@@ -24,12 +28,29 @@ _GROUPED = {
     for m, between in _THOUSANDS.items()
 }
 _MARKED = re.compile("|".join([*_DECIMAL.values(), *_GROUPED.values()]))
-_BLANK = pc.SetLookupOptions(pa.array(["", "NA"]))
+# A number that is written as its value prints, so that nothing is lost with its text.
+_USUAL = r"^(0|-?[1-9][0-9]{0,14}|-?(0|[1-9][0-9]{0,6})\.[0-9]{0,7}[1-9])$"
+# Several ticked boxes, numbered from 1 to 20.
+_BOXES = "^(1?[1-9]|[12]0)(,(1?[1-9]|[12]0))+$"
+_BLANK = pc.SetLookupOptions(pa.array(BLANKS))
+
+
+class Reading(NamedTuple):
+    """What the plan and the map say about one column's text."""
+
+    # The column's own decimal mark.
+    decimal: str | None = None
+    # Its cells are matched with codes, so 042 and NA must not become 42 and nothing.
+    coded: bool = False
+    # Its commas and points are no part of numbers, as in identifiers.
+    verbatim: bool = False
+    # The source has other means to store a fraction, so 1,2 may well be two ticked boxes.
+    typed: bool = False
 
 
 @dataclass(frozen=True)
 class Doubtful:
-    """A cell such as 1.234, in a file that does not show which mark is the decimal one."""
+    """A cell such as 1.234, in a column that does not show which mark is the decimal one."""
 
     text: str
 
@@ -39,34 +60,71 @@ class Doubtful:
 
 def has_marks(cell: object) -> bool:
     """Whether a cell that was not read as a number would be one, given its decimal mark."""
-    return isinstance(cell, str | Doubtful) and bool(_MARKED.match(str(cell).strip()))
+    unread = isinstance(cell, Doubtful) or (isinstance(cell, str) and type(level_key(cell)) is str)
+    return unread and bool(_MARKED.match(str(cell).strip()))
 
 
-def read_columns(columns: Sequence[Any], decimal: str | None, separator: str = "") -> list[Array]:
-    """Arrow text columns as numbers where every cell is one, else as numbers beside text."""
+def may_be_list(text: str) -> bool:
+    return bool(re.match(_BOXES, text))
+
+
+def read_columns(
+    columns: Sequence[Any], readings: Sequence[Reading], decimal: str | None, separator: str = ""
+) -> list[Array]:
+    """Arrow text columns as numbers where every cell is one, else as numbers beside text.
+
+    `decimal` is the mark that the map states for the whole file.
+    """
+    pairs = zip(columns, readings, strict=True)
     if decimal or separator == ",":
-        return [_stated(text, decimal) for text in columns]
-    texts = [_tidy(pc.utf8_trim_whitespace(text)) for text in columns]
-    shown = [_marks_shown(text) for text in texts]
+        return [_stated(text, reading, decimal) for text, reading in pairs]
+    texts = list(map(_tidy, columns))
+    shown = [
+        set() if reading.verbatim or _holds_lists(text, reading.typed) else _marks_shown(text)
+        for text, reading in zip(texts, readings, strict=True)
+    ]
     anywhere = set().union(*shown)
     return [
-        _inferred(text, own, anywhere, "," if separator == ";" else ".")
-        for text, own in zip(texts, shown, strict=True)
+        _stated(text, reading, None)
+        if reading.decimal or reading.verbatim or _holds_lists(text, reading.typed)
+        else _inferred(text, reading, own, anywhere, "," if separator == ";" else ".")
+        for text, reading, own in zip(texts, readings, shown, strict=True)
     ]
 
 
-def _stated(text: Any, decimal: str | None) -> Array:
-    """Between commas the mark is a point. Thousands marks are dropped only if it was stated."""
-    if decimal != "," and (plain := _all_numbers(text)) is not None:
+def _stated(text: Any, reading: Reading, of_file: str | None) -> Array:
+    """Unless another is stated the mark is a point, and no thousands mark is dropped."""
+    decimal = None if reading.verbatim else reading.decimal or of_file
+    if decimal != "," and (plain := _all_numbers(text, reading.coded)) is not None:
         return plain
-    text, mark = _tidy(pc.utf8_trim_whitespace(text)), decimal or "."
+    text = _tidy(text)
+    if not reading.decimal and _holds_lists(text, decimal != ","):
+        decimal = None
+    mark = decimal or "."
     readable = _matches(text, f"{_WHOLE}|{_DECIMAL[mark]}")
-    digits = text
-    if decimal and (grouped := _matches(text, _GROUPED[mark])).any():
+    digits, doubtful = text, np.zeros(len(text), bool)
+    if decimal and not readable.all():
+        grouped = _matches(text, _GROUPED[mark]) & ~readable
+        if not reading.decimal:
+            # One export can have a comma in one column and a point in the next.
+            other, shown = ".,".replace(mark, ""), _marks_shown(text)
+            if shown == {other}:
+                return _inferred(text, reading, shown, shown, other)
+            # Beside 987, a 1.234 is thousands. Alone it may be a pH.
+            if not (shown or _matches(text, "^[+-]?[1-9][0-9][0-9]$").any()):
+                doubtful = _matches(text, _TWO_WAYS[other])
         digits = pc.if_else(grouped, pc.replace_substring_regex(text, _THOUSANDS[mark], ""), text)
-        readable |= grouped
-    stray_point = _matches(text, _DECIMAL["."]) & ~readable
-    return _cells(text, digits, readable, stray_point)
+        readable |= grouped & ~doubtful
+        doubtful |= _matches(text, _DECIMAL["."]) & ~readable
+    return _cells(text, digits, readable, doubtful, reading.coded)
+
+
+def _holds_lists(text: Any, pairs_too: bool) -> bool:
+    """Whether the commas part ticked boxes: 1,2,3 shows so, and 1,2 leaves it open."""
+    commas = pc.filter(text, pc.match_substring(text, ","))
+    if not len(commas) or not _matches(commas, _BOXES).all():
+        return False
+    return pairs_too or bool(_matches(commas, ",.*,").any())
 
 
 def _marks_shown(text: Any) -> set[str]:
@@ -82,7 +140,7 @@ def _marks_shown(text: Any) -> set[str]:
     }
 
 
-def _inferred(text: Any, own: set[str], anywhere: set[str], usual: str) -> Array:
+def _inferred(text: Any, reading: Reading, own: set[str], anywhere: set[str], usual: str) -> Array:
     whole = _matches(text, _WHOLE)
     readable, doubtful = whole.copy(), np.zeros(len(text), bool)
     for mark in ".,":
@@ -99,24 +157,27 @@ def _inferred(text: Any, own: set[str], anywhere: set[str], usual: str) -> Array
             settled = alone and mark == usual
         if not settled:
             doubtful |= _matches(text, _TWO_WAYS[mark])
-    return _cells(text, text, readable & ~doubtful, doubtful)
+    return _cells(text, text, readable & ~doubtful, doubtful, reading.coded)
 
 
-def _cells(text: Any, digits: Any, readable: Array, doubtful: Array) -> Array:
+def _cells(text: Any, digits: Any, readable: Array, doubtful: Array, coded: bool) -> Array:
+    """Beside text, a number that is written unusually stays text: 042 may be a code."""
     pointed = pc.if_else(readable, pc.replace_substring(digits, ",", "."), text)
-    if not doubtful.any() and (plain := _all_numbers(pointed)) is not None:
+    if not doubtful.any() and (plain := _all_numbers(pointed, coded)) is not None:
         return plain
-    coded = pc.dictionary_encode(pc.fill_null(text, "")).combine_chunks()
-    spellings = np.array([cell or None for cell in coded.dictionary.to_pylist()], object)
-    cells: Array = spellings[coded.indices.to_numpy()]
-    values = pc.cast(pc.filter(pointed, readable), pa.float64()).to_numpy()
-    exact = ~_too_long(pc.filter(pointed, readable), values)
-    cells[np.flatnonzero(readable)[exact]] = values[exact]
+    encoded = pc.dictionary_encode(pc.fill_null(pointed, "")).combine_chunks()
+    spellings = np.array([cell or None for cell in encoded.dictionary.to_pylist()], object)
+    cells: Array = spellings[encoded.indices.to_numpy()]
+    usual = readable & _matches(pointed, _USUAL)
+    cells[usual] = pc.cast(pc.filter(pointed, usual), pa.float64()).to_numpy()
     cells[doubtful] = [Doubtful(cell) for cell in cells[doubtful]]
     return cells
 
 
-def _all_numbers(text: Any) -> Array | None:
+def _all_numbers(text: Any, coded: bool) -> Array | None:
+    """None unless every cell is blank or a number, and their spelling says nothing more."""
+    if coded and not _matches(text, f"^$|{_USUAL}").all():
+        return None
     blank = pc.is_in(text, options=_BLANK)
     if blank.to_numpy().any():
         text = pc.if_else(blank, None, text)
@@ -128,19 +189,30 @@ def _all_numbers(text: Any) -> Array | None:
         return None
     numbers: Array = values.to_numpy()
     # A column of nothing but NA may be a level: North America.
-    if np.isnan(numbers).all() or _too_long(text, numbers).any():
+    if np.isnan(numbers).all() or _too_long(text, numbers) or _may_be_codes(text, numbers):
         return None
     small = (np.abs(numbers) < EXACT_BELOW).all()
     return numbers.astype(np.int64) if small and (numbers == numbers.round()).all() else numbers
 
 
-def _too_long(text: Any, values: Array) -> Array:
+def _too_long(text: Any, values: Array) -> bool:
     """Whole numbers with more digits than a float holds. They stay text, to stay different."""
     large: Array = np.abs(values) >= EXACT_BELOW
-    return large & _matches(text, "^[0-9]+$") if large.any() else large
+    return bool(large.any() and (large & _matches(text, "^[0-9]+$")).any())
+
+
+def _may_be_codes(text: Any, values: Array) -> bool:
+    """Whether few enough values for levels have leading zeros, or are written as 3.1 and 3.10."""
+    if len(values) > MAX_LEVELS and len(np.unique(values[: 10 * MAX_LEVELS])) > MAX_LEVELS:
+        return False
+    spellings = text.unique().drop_null()
+    if len(spellings) > len(np.unique(spellings.cast(pa.float64()).to_numpy())):
+        return True
+    return bool(pc.any(pc.match_substring_regex(spellings, "^0[0-9]")).as_py())
 
 
 def _tidy(text: Any) -> Any:
+    text = pc.utf8_trim_whitespace(text)
     minus = pc.starts_with(text, "\u2212")
     if not pc.any(minus).as_py():
         return text
@@ -152,14 +224,21 @@ def _matches(text: Any, pattern: str) -> Array:
     return found
 
 
-def read_text_cells(columns: Sequence[Array], decimal: str | None) -> list[Array]:
+def read_text_cells(
+    columns: Sequence[Array], readings: Sequence[Reading], decimal: str | None
+) -> list[Array]:
     """The same for columns in which only some cells are text, as in a spreadsheet."""
     is_text = [np.array([isinstance(cell, str) for cell in column], bool) for column in columns]
     texts = [
         pa.chunked_array([column[where]], pa.string())
         for column, where in zip(columns, is_text, strict=True)
     ]
+    readings = [
+        reading._replace(typed=not any(type(cell) is float and cell % 1 > 0 for cell in column))
+        for column, reading in zip(columns, readings, strict=True)
+    ]
     found = [column.astype(object) for column in columns]
-    for column, where, read in zip(found, is_text, read_columns(texts, decimal), strict=True):
-        column[where] = read
+    read = read_columns(texts, readings, decimal)
+    for column, where, cells in zip(found, is_text, read, strict=True):
+        column[where] = cells
     return found

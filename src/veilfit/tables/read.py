@@ -19,7 +19,7 @@ from veilfit.tables.large import Frames, Streamed, joined
 from veilfit.tables.renaming import Renaming
 from veilfit.tables.sitemap import read_map
 from veilfit.tables.sources.request import Request
-from veilfit.tables.table import Table
+from veilfit.tables.table import Origin, Table, name_key
 
 # A Parquet file or database table with more cells than this is streamed.
 HELD_CELLS = 10_000_000
@@ -43,15 +43,22 @@ def read_site(
 ) -> Table:
     """A site's table, from a path or a database URL, as its map file says to read it.
 
-    If the plan names all its columns, only those and the ones in `also` are read. A check passes
-    `problems` to gather the rows that cannot be read.
+    If the plan names all its columns, only those and the identifiers in `also` are read. A check
+    passes `problems` to gather the rows that cannot be read.
     """
     uses = [_named_columns(analysis) for analysis in plan.analysis] if plan else []
     named = list(dict.fromkeys([*(name for names, _ in uses for name in names), *also]))
     complete = bool(uses) and all(whole for _, whole in uses)
-    request = Request(site, read_map(mapping), named, complete, problems)
+    clusters = [getattr(analysis, "cluster", None) for analysis in plan.analysis] if plan else []
+    identifiers = [*filter(None, clusters), *also]
+    dictionary = plan.columns if plan else {}
+    request = Request(site, read_map(mapping), named, complete, problems, dictionary, identifiers)
     if isinstance(data, pd.DataFrame):
-        return _table(data, request, "row", typed=True) if mapping else Table(site, data)
+        request.orders = _category_orders(data)
+        if mapping:
+            return _table(data, request, "row", typed=True)
+        orders = {name_key(name): order for name, order in request.orders.items()}
+        return Table(site, data, origin=Origin(orders=orders))
     if is_url(data):
         _refuse_unused_keys(request, "database")
         return _chunked(lambda: _reader("database").frames(data, request), request, ordered=False)
@@ -109,6 +116,14 @@ def _named_columns(analysis: Analysis) -> tuple[list[str], bool]:
         whole = analysis.predictors is not None or not has_dot(right)
         return [*names, *(analysis.predictors or ())], whole
     return [], True
+
+
+def _category_orders(frame: pd.DataFrame) -> dict[str, list[object]]:
+    return {
+        str(name): kind.categories.tolist()
+        for name, kind in frame.dtypes.items()
+        if isinstance(kind, pd.CategoricalDtype)
+    }
 
 
 def _reader(kind: str) -> ModuleType:

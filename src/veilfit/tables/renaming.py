@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from veilfit.errors import listing, nearest
-from veilfit.plan.columns import Level, level_key
-from veilfit.tables.numerals import Doubtful, read_text_cells
+from veilfit.plan.columns import Level, LevelFinder, level_key
+from veilfit.tables.cells import decoded
+from veilfit.tables.lookalikes import looks_missing
+from veilfit.tables.numerals import BLANKS, Doubtful, read_text_cells
 from veilfit.tables.sitemap import MappedColumn
 from veilfit.tables.sources.request import Request
 from veilfit.tables.table import Origin, name_key
@@ -56,14 +58,20 @@ class Renaming:
     @property
     def origin(self) -> Origin:
         request = self.request
-        labels = {
-            name_key(name): request.labels[self.header[position]]
+        # Once codes are mapped, they no longer mean what the source's labels and order say.
+        unmapped = {
+            name_key(name): self.header[position]
             for position, name in self.columns
-            # Once codes are mapped, they no longer mean what the labels say.
-            if request.labels.get(self.header[position]) and not self._entry(name).codes
+            if (request.labels or request.orders) and not self._entry(name).codes
         }
-        confirmed = frozenset(key for key, entry in self.entries.items() if entry.confirmed)
-        return Origin(self.aliases, labels, request.unread, request.notes, confirmed)
+        return Origin(
+            aliases=self.aliases,
+            labels={key: request.labels[h] for key, h in unmapped.items() if request.labels.get(h)},
+            unread=request.unread,
+            notes=request.notes,
+            orders={key: request.orders[h] for key, h in unmapped.items() if h in request.orders},
+            confirmed=frozenset(key for key, entry in self.entries.items() if entry.confirmed),
+        )
 
     def apply(self, frame: pd.DataFrame, typed: bool) -> pd.DataFrame:
         """In a `typed` source, numbers inside text columns have not been read yet."""
@@ -78,16 +86,19 @@ class Renaming:
             return frame
         for index, (position, name) in enumerate(self.columns):
             column = original = frame.iloc[:, index]
-            entry = self._entry(name)
-            if typed and options.decimal and column.dtype.kind not in "biuf":
-                cells = read_text_cells([column.to_numpy(object)], options.decimal)[0]
+            header, entry = self.header[position], self._entry(name)
+            if typed and (options.decimal or entry.decimal) and column.dtype.kind not in "biuf":
+                reading = self.request.reading(header)
+                (cells,) = read_text_cells([column.to_numpy(object)], [reading], options.decimal)
                 column = pd.Series(cells, frame.index).infer_objects()
-            codes: dict[float | str, Level | None]
-            codes = dict.fromkeys(map(level_key, [*options.missing, *entry.missing]))
-            codes |= {level_key(local): value for local, value in entry.codes.items()}
-            if codes:
-                labels = self.request.labels.get(self.header[position], {})
-                column = _recoded(column, codes, labels)
+            labels = self.request.labels.get(header, {})
+            missing = [*options.missing, *entry.missing]
+            if entry.codes and (withheld := self.request.withheld.get(header)) is not None:
+                column = _recoded(column, entry.codes, missing, labels).astype(object)
+                column[withheld.index] = _recoded(withheld, entry.codes, None, labels)
+                column = column.infer_objects()
+            elif entry.codes or missing:
+                column = _recoded(column, entry.codes, missing, labels)
             if column is not original:
                 frame.isetitem(index, column.array)
         return frame
@@ -97,18 +108,35 @@ class Renaming:
 
 
 def _recoded(
-    column: "pd.Series[Any]", codes: Mapping[float | str, Level | None], labels: Mapping[Any, str]
+    column: "pd.Series[Any]",
+    codes: Mapping[str, Level],
+    missing: Sequence[Level] | None,
+    labels: Mapping[Any, str],
 ) -> "pd.Series[Any]":
-    if column.dtype.kind in "iuf" and not labels and set(codes.values()) == {None}:
-        return column.mask(column.isin([key for key in codes if isinstance(key, float)]))
+    """If `missing` is None, every cell that `codes` does not name is missing."""
+    if missing and column.dtype.kind in "iuf" and not (labels or codes):
+        return column.mask(column.isin([k for k in map(level_key, missing) if type(k) is float]))
+    rows, uniques = pd.factorize(column)
+    cells = list(map(decoded, uniques.tolist()))
+    absent = LevelFinder(missing or (), among_text=False)
+    among_text = any(_is_text(cell) and absent.find(cell) is None for cell in cells)
+    named, values = LevelFinder(list(codes), among_text), list(codes.values())
 
     def recode(cell: object) -> object:
-        key = cell.text if isinstance(cell, Doubtful) else level_key(cell)
-        if key not in codes and cell in labels:
-            key = level_key(labels[cell])
-        return codes.get(key, cell)
+        if isinstance(cell, Doubtful):
+            return codes.get(cell.text, None if absent.find(cell) is not None else cell)
+        for reading in [cell, labels[cell]] if cell in labels else [cell]:
+            if (place := named.find(reading)) is not None:
+                return values[place]
+            if absent.find(reading) is not None:
+                return None
+        return None if missing is None else cell
 
-    rows, cells = pd.factorize(column)
     # An empty cell can be mapped too, as when a box is left blank for no.
-    recoded = np.array([*map(recode, cells.tolist()), codes.get("")], object)
+    blank = named.find("")
+    recoded = np.array([*map(recode, cells), None if blank is None else values[blank]], object)
     return pd.Series(recoded[rows], column.index).infer_objects()
+
+
+def _is_text(cell: object) -> bool:
+    return isinstance(level_key(cell), str) and not (cell in BLANKS or looks_missing(cell))

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator, model_validator
 
 from veilfit.errors import DataError, PlanError
-from veilfit.plan.columns import Level, Section, level_key
+from veilfit.plan.columns import Level, Section, has_repeats
 from veilfit.plan.files import read_toml
 from veilfit.plan.schema import section
 
@@ -23,14 +23,15 @@ class MappedColumn(Section):
     # From the export's values to the plan's.
     codes: dict[str, Level] = Field(default_factory=dict)
     missing: list[Level] = Field(default_factory=list)
+    # This column's decimal mark, whatever the file's is.
+    decimal: Literal[".", ","] | None = None
     # The steward has looked at the column, so a doubt about its coding or unit stops nothing.
     confirmed: bool = False
 
     @model_validator(mode="after")
     def _one_meaning_each(self) -> "MappedColumn":
-        local = list(map(level_key, [*self.codes, *self.missing]))
-        if len(set(local)) < len(local):
-            raise ValueError("lists one value twice (1 equals 1.0, and letter case is ignored)")
+        if has_repeats([*self.codes, *self.missing]):
+            raise ValueError('lists one value twice (the number 1 equals 1.0 and "01")')
         return self
 
 

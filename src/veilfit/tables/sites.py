@@ -13,10 +13,11 @@ import pandas as pd
 
 from veilfit.arrays import Bools, Ints
 from veilfit.errors import DataError, listing
-from veilfit.plan.columns import UNDECLARED, level_label
+from veilfit.plan.columns import UNDECLARED, level_key
 from veilfit.plan.schema import Plan
 from veilfit.sums.fixed import MAX_SITES
 from veilfit.tables import cells
+from veilfit.tables.codings import require_one_coding
 from veilfit.tables.draft import complete_plan
 from veilfit.tables.large import Part, Streamed
 from veilfit.tables.read import read_site, site_name
@@ -41,7 +42,10 @@ class Sites:
     pooled: Table | None = None
 
     def complete(self, plan: Plan) -> Plan:
-        return complete_plan(plan, [self.pooled] if self.pooled else self.tables, self.site_column)
+        tables = [self.pooled] if self.pooled else self.tables
+        completed = complete_plan(plan, tables, self.site_column)
+        require_one_coding(plan, completed, self.tables)
+        return completed
 
 
 def site_tables(
@@ -133,15 +137,12 @@ def _spelled_alike(tables: list[Table]) -> list[Table]:
 
 def _split(table: Table, column: str) -> tuple[list[Table], Table, int]:
     """Each site's rows, all of those together, and how many rows belong to none."""
-    names: dict[float | str, str] = {}
+    names: dict[str, str] = {}
     homeless = 0
     for chunk in table.chunks():
         found = cells.distinct(chunk, column, UNDECLARED)
-        for cell, key in zip(found.cells, found.keys, strict=True):
-            name = chunk.labels(column).get(cell) or str(cell).strip()
-            name = (
-                name if isinstance(key, str) or cell in chunk.labels(column) else level_label(key)
-            )
+        for cell in found.cells:
+            key, name = _site_key(cell), chunk.labels(column).get(cell) or cells.code_of(cell)
             names[key] = min(name, names.get(key, name))
         if len(names) > MAX_SITES:
             raise DataError(
@@ -150,7 +151,7 @@ def _split(table: Table, column: str) -> tuple[list[Table], Table, int]:
         homeless += int(chunk.frame[found.rows == cells.MISSING].notna().any(axis=1).sum())
     if not names:
         raise table.error(f"no row has a site in column {column!r}.")
-    keys = sorted(names, key=lambda key: (isinstance(key, str), key))
+    keys = sorted(names, key=lambda key: (isinstance(level_key(key), str), level_key(key), key))
     if isinstance(table, Streamed) and len(keys) <= _MOST_STREAMED_SITES:
         parts: list[Table] = [table.where(names[k], partial(_holds, column, [k])) for k in keys]
         return parts, table.where(table.site, partial(_holds, column, keys)), homeless
@@ -166,12 +167,16 @@ def _split(table: Table, column: str) -> tuple[list[Table], Table, int]:
     return parts, Part(table.site, table, placed), homeless
 
 
-def _site_numbers(found: cells.Distinct, keys: Sequence[float | str]) -> Ints:
+def _site_key(cell: object) -> str:
+    return cells.code_of(cell).casefold()
+
+
+def _site_numbers(found: cells.Distinct, keys: Sequence[str]) -> Ints:
     """Each row's index among `keys`, or their count for a row of no such site."""
     number = {key: index for index, key in enumerate(keys)}
-    known = [number.get(key, len(keys)) for key in found.keys]
+    known = [number.get(_site_key(cell), len(keys)) for cell in found.cells]
     return np.array([*known, len(keys)], np.int64)[found.rows]
 
 
-def _holds(column: str, keys: Sequence[float | str], chunk: Table) -> Bools:
+def _holds(column: str, keys: Sequence[str], chunk: Table) -> Bools:
     return np.less(_site_numbers(cells.distinct(chunk, column, UNDECLARED), keys), len(keys))

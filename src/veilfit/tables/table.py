@@ -44,6 +44,8 @@ class Origin:
     unread: Sequence[str] = ()
     # For the steward: choices made in reading.
     notes: Sequence[str] = ()
+    # The stored order of a categorical column's levels.
+    orders: Mapping[str, Sequence[object]] = field(default_factory=dict)
     # The columns whose coding and unit the steward has confirmed.
     confirmed: frozenset[str] = frozenset()
 
@@ -151,6 +153,12 @@ class Table:
     def labels(self, name: str) -> Mapping[Any, str]:
         return self.origin.labels.get(name_key(name), {})
 
+    def order(self, name: str) -> Sequence[object]:
+        """A column's levels in the order that the source stores, if it stores one."""
+        if labels := self.labels(name):
+            return [labels[code] for code in sorted(labels)]
+        return self.origin.orders.get(name_key(name), ())
+
     def confirmed(self, name: str) -> bool:
         """Whether the map file says that the steward has looked at this column's coding."""
         return name_key(name) in self.origin.confirmed
@@ -165,7 +173,13 @@ class Table:
             return
         if len(rows) > 1:
             problem += likewise(self.unit, self.frame.index[np.asarray(rows)[1:]])
-        error = self.error(problem, int(rows[0]))
+        self._report(self.error(problem, int(rows[0])))
+
+    def reject_all(self, problem: str) -> None:
+        """The same for a problem of a whole column."""
+        self._report(self.error(problem))
+
+    def _report(self, error: DataError) -> None:
         if self.problems is None:
             raise error
         self.problems.append(error)

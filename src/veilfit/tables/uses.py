@@ -14,6 +14,9 @@ class Uses:
         self.factors: set[str] = set()
         # The texts that each column is compared with.
         self.texts: dict[str, list[str]] = defaultdict(list)
+        # A regression's responses that are simply a column, and those of them that are an event.
+        self.outcomes: set[str] = set()
+        self.binary: set[str] = set()
         self._computed: set[str] = set()
         self._coded: set[str] = set()
 
@@ -31,6 +34,8 @@ class Uses:
             terms.append(outcome)
             if outcome.kind == "column" and outcome.value not in self.factors:
                 self._coded.add(outcome.value)
+            if outcome is response and not isinstance(analysis, DescriptiveAnalysis):
+                self._add_outcome(outcome, analysis.model == "logistic")
         for node in terms:
             if node.kind != "column":
                 self._walk(node)
@@ -42,6 +47,14 @@ class Uses:
     def prefers_codes(self, name: str) -> bool:
         """Whether a labelled column is meant by its codes, as in status == 2."""
         return name in self._coded and name not in self.texts
+
+    def _add_outcome(self, node: Node, binary: bool) -> None:
+        if node.calls("C", "factor") and node.children:
+            node = node.children[0]
+        if node.kind == "column":
+            self.outcomes.add(node.value)
+            if binary:
+                self.binary.add(node.value)
 
     def _walk(self, node: Node) -> None:
         kinds = sorted(child.kind for child in node.children)

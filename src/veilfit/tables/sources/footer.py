@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from veilfit.arrays import Floats
+from veilfit.plan.columns import level_key
 from veilfit.tables.sources.grid import Row
 from veilfit.tables.sources.request import Request
 from veilfit.tables.table import name_key
@@ -89,6 +90,7 @@ def _averages(frame: pd.DataFrame, row: int) -> bool:
 def _numbers(frame: pd.DataFrame, row: int) -> Iterator[tuple[float, Floats]]:
     """Each number in this row, with the numbers above it."""
     for position, cell in enumerate(frame.iloc[row, :_SUMMED_COLUMNS].tolist()):
+        cell = level_key(cell) if isinstance(cell, str) else cell
         if isinstance(cell, int | float) and np.isfinite(cell):
             above = pd.to_numeric(frame.iloc[:row, position], errors="coerce").to_numpy(float)
             yield cell, above[np.isfinite(above)]

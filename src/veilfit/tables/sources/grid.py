@@ -1,9 +1,10 @@
 """Where the table lies in a text file or a sheet, which people add titles to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from veilfit.errors import listing
 from veilfit.tables.sources.request import Request
 from veilfit.tables.table import name_key
 
@@ -16,6 +17,8 @@ _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 class Row(NamedTuple):
     line: int
     cells: Sequence[Any]
+    # More than one where a quoted cell holds line ends.
+    lines: int = 1
 
     @property
     def filled(self) -> list[str]:
@@ -68,3 +71,30 @@ def find_header(head: Sequence[Row], request: Request, unit: str) -> Row:
     if header is not head[0]:
         request.notes.append(f"The header is {unit} {header.line}; what is above it was not read.")
     return header
+
+
+def without_repeated_headers(
+    rows: Iterable[Row], header: Row, request: Request, unit: str
+) -> Iterator[Row]:
+    """Exports that were joined each bring their header, which is no patient."""
+    names = list(map(name_key, header.filled))
+    # Under a lone header such as smoker, that word is a value.
+    hints = {name.casefold() for name in header.filled} if len(names) > 1 else set()
+    first = next(position for position, cell in enumerate(header.cells) if str(cell).strip())
+    repeats = []
+    for row in rows:
+        cell = row.cells[first] if first < len(row.cells) else None
+        suspect = isinstance(cell, str) and cell.strip().casefold() in hints
+        if not suspect or sorted(found := list(map(name_key, row.filled))) != sorted(names):
+            yield row
+        elif found == names:
+            repeats.append(row.line)
+        else:
+            request.reject(
+                "the header is repeated with its columns in another order. Join the exports "
+                "again, with one order of columns.",
+                unit,
+                [row.line],
+            )
+    if repeats:
+        request.notes.append(f"The header is repeated, and was skipped: {unit} {listing(repeats)}.")

@@ -14,19 +14,20 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from bs4 import UnicodeDammit
 
 from veilfit.tables.numerals import read_columns
 from veilfit.tables.sources import footer, grid
 from veilfit.tables.sources.grid import HEAD_ROWS, Row
+from veilfit.tables.sources.quotes import without_swallowed_rows
 from veilfit.tables.sources.request import Request
 
 MAX_BYTES = 2 << 30
-# What Excel saves in, in order of trust. The last fits any bytes, so digits can always be read.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+# Tried in turn, after a byte-order mark. The last fits any bytes, so digits can always be read.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 # In order of trust: a comma also turns up inside numbers and words.
 _SEPARATORS = "\t;|,"
 _BATCH_CELLS = 200_000
@@ -43,7 +44,7 @@ def read(path: Path, request: Request) -> pd.DataFrame:
         data = re.sub(rb'" +(?=[\r\n]|$|%b)' % re.escape(separator.encode()), b'"', data)
     rows = _rows(data, separator, request, first=2 if stated else 1)
     try:
-        return _frame(rows, separator, request, path)
+        return _frame(rows, data, separator, request, path)
     except _Unsplit as error:
         raise request.error(
             f"the row that starts on line {error.args[0]} has a quote mark that is never closed, "
@@ -65,7 +66,8 @@ def _utf8(path: Path, request: Request) -> bytes:
             "unpack an archive; export R's own files as CSV; name a database by its URL."
         )
     text = _decode(data, path, request)
-    return text.removeprefix("\ufeff").removesuffix("\x1a").replace("\0", " ").encode()
+    # Joined exports each bring their own byte-order mark.
+    return text.replace("\ufeff", "").removesuffix("\x1a").replace("\0", " ").encode()
 
 
 def _decode(data: bytearray, path: Path, request: Request) -> str:
@@ -76,15 +78,15 @@ def _decode(data: bytearray, path: Path, request: Request) -> str:
             raise request.error(
                 f"{path} is not {stated} text. Correct encoding in the map file."
             ) from None
-    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=np.inf)
-    # The library's own ranking can put a code page above valid UTF-8.
-    reading = min(readings, key=lambda found: _ENCODINGS.index(found.encoding))
-    if not reading.encoding.startswith("utf"):
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
+        return ""
+    decoded = UnicodeDammit(bytes(data), user_encodings=_ENCODINGS)
+    if decoded.original_encoding in _ENCODINGS[1:]:
         request.notes.append(
             "The file is not UTF-8, and was read as Western European text. If it is in another "
             "script, set encoding in a map file (--map)."
         )
-    return str(reading)
+    return decoded.unicode_markup or ""
 
 
 class _Unsplit(Exception):
@@ -106,9 +108,10 @@ def _rows(data: bytes, separator: str, request: Request, first: int = 1) -> Iter
     )
     try:
         for cells in reader:
+            after = above + reader.line_num + 1
             if cells and (cells[0].strip() or "".join(cells).strip()):
-                yield Row(line, cells)
-            line = above + reader.line_num + 1
+                yield Row(line, cells, after - line)
+            line = after
     except csv.Error:
         raise _Unsplit(line) from None
 
@@ -127,7 +130,9 @@ def _fit(data: bytes, separator: str, request: Request) -> tuple[int, int]:
     return hits, max(widths.values())
 
 
-def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) -> pd.DataFrame:
+def _frame(
+    rows: Iterator[Row], data: bytes, separator: str, request: Request, path: Path
+) -> pd.DataFrame:
     if not (head := list(islice(rows, HEAD_ROWS))):
         where = " from header_line on" if request.options.header_line else ""
         raise request.error(f"{path} is empty{where}.")
@@ -135,7 +140,9 @@ def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) ->
     names = [name.strip() for name in header.cells]
     kept = request.keep(names)
     below = [row for row in head if row.line > header.line]
-    body = _even(chain(below, rows), header, below, separator, request)
+    body = grid.without_repeated_headers(chain(below, rows), header, request, "line")
+    body = without_swallowed_rows(body, header, separator, data, request)
+    body = _even(body, header, below, separator, request)
     lines = array("q")
     parts: list[list[pa.Array]] = [[] for _ in kept]
     tail: deque[Row] = deque(maxlen=footer.TAIL_ROWS)
@@ -151,7 +158,8 @@ def _frame(rows: Iterator[Row], separator: str, request: Request, path: Path) ->
         for part, position in zip(parts, kept, strict=True):
             part.append(pa.array(cells[position::width], pa.string()))
     texts = [pa.chunked_array(part, pa.string()) for part in parts]
-    read = read_columns(texts, request.options.decimal, separator)
+    readings = [request.reading(names[position]) for position in kept]
+    read = read_columns(texts, readings, request.options.decimal, separator)
     frame = pd.DataFrame(dict(enumerate(read)), index=np.array(lines, np.int64))
     frame.columns = pd.Index([names[position] for position in kept], dtype=object)
     return footer.without_summaries(frame, below, list(tail), request, "line")

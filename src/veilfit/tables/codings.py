@@ -1,0 +1,90 @@
+"""Sites that code one column in two ways. Only a rehearsal sees them side by side."""
+
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+
+from veilfit.errors import DataError, listing
+from veilfit.plan.analyses import FormulaAnalysis
+from veilfit.plan.columns import UNDECLARED, Column, level_key, spelling
+from veilfit.plan.schema import Plan
+from veilfit.tables import cells
+from veilfit.tables.table import Table
+from veilfit.tables.uses import Uses
+
+# With more levels than this, sites that share none are no surprise.
+_FEW_LEVELS = 12
+
+
+def require_one_coding(written: Plan, completed: Plan, tables: Sequence[Table]) -> None:
+    uses = Uses()
+    for analysis in completed.analysis:
+        if isinstance(analysis, FormulaAnalysis):
+            uses.add(analysis)
+    for name in uses.columns:
+        column = completed.columns.get(name, UNDECLARED)
+        labelled = [table for table in tables if table.origin.labels and table.labels(name)]
+        _require_same_labels(name, column, [t for t in labelled if not t.confirmed(name)])
+        drafted = not written.columns.get(name, UNDECLARED).categories
+        if drafted and 4 <= len(column.levels or ()) <= _FEW_LEVELS:
+            _require_shared_levels(name, column, [t for t in tables if not t.confirmed(name)])
+
+
+def _require_same_labels(name: str, column: Column, tables: Sequence[Table]) -> None:
+    """Where codes are read, each must have one label, and each label one code."""
+    if len({id(table.origin) for table in tables}) < 2:
+        return
+    meanings: dict[tuple[object, str], str] = {}
+    for table in tables:
+        labels = table.labels(name)
+        for chunk in table.chunks():
+            for code in cells.distinct(chunk, name, column).cells:
+                if code in labels:
+                    meanings.setdefault((code, spelling(labels[code])), table.site)
+    by_code = sorted(meanings, key=lambda pair: (spelling(pair[0]), pair[1]))
+    by_label = sorted(meanings, key=lambda pair: pair[1].casefold())
+    for one, other in [*pairwise(by_code), *pairwise(by_label)]:
+        shorter, longer = sorted([one[1].casefold(), other[1].casefold()], key=len)
+        # M may stand for Male, but No is not Not known.
+        alike = shorter == longer or (len(shorter) == 1 and longer.startswith(shorter))
+        clash = not alike if one[0] == other[0] else shorter == longer
+        if clash and meanings[one] != meanings[other]:
+            raise DataError(
+                f"The value labels of {name!r} disagree: {spelling(one[0])} is {one[1]!r} at site "
+                f"{meanings[one]!r}, and {spelling(other[0])} is {other[1]!r} at site "
+                f"{meanings[other]!r}. Declare its levels by label under [columns], or recode it "
+                "in a map file (--map). If the codes do agree, set confirmed = true for it there."
+            )
+
+
+def _require_shared_levels(name: str, column: Column, tables: Sequence[Table]) -> None:
+    """M and F at one site, and male and female at the others, are not four levels."""
+    levels = column.categories
+    # Groups of sites that are linked by the levels that they share.
+    groups: list[tuple[set[int], list[str]]] = []
+    for table in tables:
+        held = {
+            place
+            for chunk in table.chunks()
+            for place in cells.distinct(chunk, name, column).places
+            if place is not None
+        }
+        if len(held) > len(levels) - 2:
+            return
+        sites = [table.site]
+        for linked in [group for group in groups if group[0] & held]:
+            groups.remove(linked)
+            held, sites = held | linked[0], linked[1] + sites
+        groups.append((held, sites))
+
+    def in_numbers(places: set[int]) -> bool:
+        return all(isinstance(level_key(levels[place]), float) for place in places)
+
+    for (ours, we), (theirs, they) in combinations([g for g in groups if len(g[0]) > 1], 2):
+        # Levels that lie within sites, such as wards, are each at one site.
+        if len(we) > 1 or len(they) > 1 or in_numbers(ours) != in_numbers(theirs):
+            raise DataError(
+                f"Column {name!r} holds {listing([levels[p] for p in sorted(ours)])} at site "
+                f"{listing(we)}, and {listing([levels[p] for p in sorted(theirs)])} at site "
+                f"{listing(they)}. If they mean the same, match them under codes in a map file "
+                "(--map); if not, declare the column's levels under [columns]."
+            )
