@@ -25,13 +25,23 @@ def _fixed_noise(sd, count):
     return np.rint(sd * np.cos(np.arange(count))).astype(np.int64)
 
 
+def _one_eigenbasis(matrix, eigh=np.linalg.eigh):
+    """Each LAPACK picks its own signs, and its own axes for equal eigenvalues. This picks one."""
+    ramp = np.sqrt(np.arange(2, len(matrix) + 2))
+    values, vectors = eigh(matrix + np.diag(1e-6 * np.abs(matrix).max(initial=0) * ramp))
+    return values, vectors * np.sign(ramp @ vectors)
+
+
 def asked(plan_name):
     """By analysis: its gate's lengths, its allowance, and its first queries of each kind."""
     sites = site_tables(site_frames(), None)
     stage = Stage(sites.complete(parse_plan(PLANS[plan_name])), sites.tables)
     lead, models = stage.coordinator, stage.study.models
     queries, seen, round = [{} for _ in models], Counter(), 0
-    with mock.patch.object(noise, "discrete_gaussian", _fixed_noise):
+    with (
+        mock.patch.object(noise, "discrete_gaussian", _fixed_noise),
+        mock.patch.object(np.linalg, "eigh", _one_eigenbasis),
+    ):
         while lead.state.result_json is None:
             stage.trip()
             if lead.state.round == round:

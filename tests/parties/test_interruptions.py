@@ -99,24 +99,22 @@ def assert_alike(found, expected, place=""):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("streamed", [False, True])
-def test_a_file_that_is_sorted_anew_in_every_round_gives_the_same_result(tmp_path, streamed):
+def test_files_that_are_sorted_anew_in_every_round_give_the_same_result(tmp_path):
+    """Site s0 holds its rows, and s1 streams them."""
     frames = site_frames(rows=100)
     for frame in frames.values():
         frame.loc[3, "w"] = None
     with Consortium(tmp_path, frames) as group:
         group.begin(tomli_w.dumps(PLANS["exact"]))
         expected = group.rehearsed(status=2)
-        if streamed:
-            (tmp_path / "map.toml").write_text("chunk_rows = 30")
-            group.approve("s0", "--map", tmp_path / "map.toml")
-        for party in ("s1", "s2", "lead"):
-            group.start(party)
+        (tmp_path / "map.toml").write_text("chunk_rows = 60")
+        group.approve("s1", "--map", tmp_path / "map.toml")
         seed = 0
-        while (ran := group.visit("s0")).status == WAITING:
-            assert "Paused" not in ran.err
-            shuffled = frames["s0"].sample(frac=1, random_state=(seed := seed + 1))
-            shuffled.to_csv(group.data("s0"), index=False)
+        while (ran := group.visit("lead")).status == WAITING:
+            for site in SITES:
+                shuffled = frames[site].sample(frac=1, random_state=(seed := seed + 1))
+                shuffled.to_csv(group.data(site), index=False)
+                assert "Paused" not in group.visit(site, status=WAITING).err
     assert_alike(ran.json["analyses"], expected)
 
 
