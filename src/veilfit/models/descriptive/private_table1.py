@@ -187,7 +187,9 @@ def _add_moments(
     square = reach**2 * fullness
     variance = min(square - shift**2 + noise["mean"] ** 2, (high - low) ** 2 / 4)
     parts = reach**2 * squares.sd, 2 * shift * width * sums.sd, (square - 2 * shift**2) * counts.sd
-    if variance > _LEAST_SIGNAL * (variance_noise := math.hypot(*parts) / rows):
+    # A variance that only just passes is mostly noise where no narrower reach was found.
+    variance_noise, signal = math.hypot(*parts) / rows, _LEAST_SIGNAL + (0 if clips else 1)
+    if variance > signal * variance_noise:
         figures["sd"] = math.sqrt(variance * rows / (rows - 1))
         noise["sd"] = variance_noise / (2 * math.sqrt(variance))
 

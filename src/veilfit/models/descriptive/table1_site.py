@@ -63,8 +63,8 @@ class Table1Site(BaselineModel):
     @property
     def cautions(self) -> list[str]:
         return [
-            "So that each site can keep small groups out of the sums, every party sees each group's "
-            "size and how many in it have a value of each number, however few."
+            "So that each site can keep small groups out of the sums, every party sees each "
+            "group's size and how many in it have a value of each number, however few."
         ]
 
     @property
