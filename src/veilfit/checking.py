@@ -83,6 +83,7 @@ def _check_one(model: Model[Any], table: Table, checked: Checked) -> None:
     problems: list[DataError] = []
     try:
         rows = model.prepare(_with_stand_ins(table, model.columns, dictionary).gathering(problems))
+        model.require_memory([rows])
     except SourceLost:
         raise
     except DataError as error:

@@ -31,6 +31,8 @@ class Stage:
             Site(self.study, identity, prepare(self.study, table))
             for identity, table in zip(identities, tables, strict=True)
         ]
+        for index, model in enumerate(self.study.models):
+            model.require_memory([site.rows[index] for site in self.sites])
         # What each site would have told its steward.
         self.notes = {
             f"Site {name!r}: Analysis {model.name!r}: {remark}": None

@@ -4,7 +4,7 @@ import pytest
 from support import DATA, cohort, from_r, staged
 
 from veilfit.errors import PlanError
-from veilfit.models.descriptive.km import merged_steps
+from veilfit.models.descriptive.km import LifeTable, merged_steps
 from veilfit.stage import Stage
 from veilfit.tables.large import Streamed
 from veilfit.tables.table import Table
@@ -48,12 +48,23 @@ def test_curves_bands_medians_and_test_equal_r(case, right, df):
     assert not fit["merged"] and not fit["warnings"]
 
 
-def test_late_entry_equals_r_and_says_when_the_grid_loses_an_event():
+def test_late_entry_equals_r_and_is_refused_when_the_grid_loses_an_event():
     rows, formula = pd.read_csv(DATA / "cgd.csv"), "Surv(tstart, tstop, status) ~ treat"
-    fit = km(rows, formula, 10, 400, min_cell=1)
-    assert_like_r(fit, R["late"])
-    assert "within one step" in fit["warnings"][0]
+    assert_like_r(km(rows.query("tstop - tstart > 10"), formula, 10, 400, min_cell=1), R["late"])
+    assert "Add cluster" in km(rows, formula, 10, 400, min_cell=1)["refused"]
     assert not km(rows, formula, 1, 400, min_cell=1)["warnings"]
+
+
+def test_with_cluster_a_person_keeps_every_event_and_late_entrants_are_counted():
+    spells = [("a", 0, 2, 1), ("a", 2, 7, 1), ("a", 7, 20, 0), ("b", 0, 20, 0), ("c", 3, 8, 1)]
+    spells += [("d", 0, 15, 1), ("e", 4, 20, 0)]
+    rows = pd.DataFrame(spells, columns=["id", "start", "stop", "event"])
+    frames = dict.fromkeys("xyz", rows)
+    keys = {"grid": {"step": 10, "end": 20}, "cluster": "id", "min_cell": 1, "scheme": "masks"}
+    fit = staged(frames, "km", "Surv(start, stop, event) ~ 1", **keys).run()["analyses"]["fit"]
+    curve = fit["curves"]["all"]
+    assert (curve["at_risk"], curve["events"]) == ([9, 12], [6, 3])
+    assert fit["late_entrants_left_out"] == 3 and curve["se"] == [None, None]
 
 
 def test_a_curve_that_rests_on_one_half_has_its_median_midway():
@@ -63,21 +74,20 @@ def test_a_curve_that_rests_on_one_half_has_its_median_midway():
     assert (curve["survival"][-1], curve["se"][-1], curve["at_risk"][-1]) == (0, None, 0)
 
 
-def test_times_of_zero_or_less_count_in_the_first_step():
-    rows = pd.DataFrame({"time": [-1, 0, 1, 2], "event": [0, 1, 1, 0]})
+def test_times_of_zero_count_in_the_first_step():
+    rows = pd.DataFrame({"time": [0, 0, 1, 2], "event": [0, 1, 1, 0]})
     fit = km(rows, "Surv(time, event) ~ 1", 1, 2, min_cell=1)
     assert fit["curves"]["all"]["at_risk"] == [4, 1]
-    assert "below zero" in fit["warnings"][0]
 
 
-def test_merging_hides_small_counts_and_changes_no_estimate():
+def test_merging_hides_small_counts_and_rounds_the_estimates():
     fit = km(LUNG, DIED + "sex", 30, 900)
     assert fit["merged"] and "merged" in fit["warnings"][0]
     assert fit["logrank"]["chisq"] == pytest.approx(R["sex"]["chisq"])
     for curve, want in zip(fit["curves"].values(), R["sex"]["curves"], strict=True):
         ends = np.array(curve["time"], int) // 30 - 1
         assert 5 < len(ends) < 30 and ends[-1] == 29
-        assert curve["survival"] == pytest.approx(np.array(want["survival"])[ends])
+        assert curve["survival"] == np.array(want["survival"])[ends].round(3).tolist()
         assert curve["at_risk"] == [want["at_risk"][step] for step in [0, *ends[:-1] + 1]]
         assert sum(curve["events"]) == sum(want["events"])
         assert not {*curve["events"], *curve["at_risk"], *-np.diff(curve["at_risk"])} & {1, 2, 3, 4}
@@ -91,11 +101,12 @@ def test_merged_steps_cover_the_grid_and_none_is_small():
         died = rng.random(len(first)) < rng.random()
         steps = np.arange(12)[:, None]
         at_risk, leaving = ((first <= steps) & (steps <= last)).sum(1), (last == steps).sum(1)
-        ends = merged_steps(at_risk, ((last == steps) & died).sum(1), leaving, 5)
+        events = ((last == steps) & died).sum(1)
+        ends = merged_steps(LifeTable(at_risk, events, leaving, events, leaving), 5)
         assert ends[-1] == 11 if len(ends) else 0 < died.sum() < 5
         for start, end in zip([0, *ends + 1], ends, strict=False):
             left = (start <= last) & (last <= end)
-            counts = {left.sum(), (left & died).sum(), ((first <= end) & (last >= start)).sum()}
+            counts = {left.sum(), (left & died).sum(), at_risk[start] * (start > 0)}
             assert not counts & {1, 2, 3, 4}
 
 
@@ -143,7 +154,6 @@ def test_row_order_sites_and_unit_change_nothing():
         ("time ~ 1", {}, "starts with Surv"),
         ("Surv(time, event) ~ offset(x)", {}, "no offset"),
         ("Surv(time, event) ~ log(x)", {}, "no levels"),
-        ("Surv(time, event) ~ 1", {"cluster": "w"}, "cluster"),
         ("Surv(time, event) ~ C(x) + C(z)", {}, "14,400 curves"),
         ("Surv(x, time, event) ~ 1", {"epsilon": 1}, "late entry"),
     ],

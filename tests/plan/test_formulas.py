@@ -29,6 +29,20 @@ def test_the_matrix_is_rs(formula):
     assert build_design(layout(formula), ROWS).x == pytest.approx(np.array(R["matrices"][formula]))
 
 
+def test_knots_may_be_a_vector():
+    forms = "rcs(a, 1, 1.6, 3)", "rcs(a, c(1, 1.6, 3))", "rcs(parms = c(1, 1.6, 3), x = a)"
+    first, *others = (build_design(layout(f"y ~ {form}"), ROWS).x for form in forms)
+    assert first.shape[1] == 2 and all((other == first).all() for other in others)
+
+
+def test_a_power_counts_each_term_once():
+    assert len(expand(f"y ~ ({' + '.join(f'x{i}' for i in range(28))})^4").terms) == 24_157
+
+
+def test_the_date_of_entry_is_no_follow_up_time():
+    assert layout("Surv(y - a, b) ~ a").names == layout("Surv(a, a + y, b) ~ a").names == ["a"]
+
+
 def test_terms_are_named_as_typed():
     names = layout("y ~ C(g) * `my col` + log(ph.ecog) + I(a > 0.2)").names
     assert names == ["g[v]", "my col", "log(ph.ecog)", "I(a > 0.2)", "g[v]:my col"]
@@ -54,6 +68,12 @@ def test_arithmetic_binds_as_in_python(seed):
         ("y ~ system('ls')", "nothing in it is run"),
         ("y ~ a[0]", "backticks"),
         ("y ~ a^2", r"I\(a\^2\)"),
+        ("Surv(y, b) ~ a + cluster(g)", 'cluster = "g"'),
+        ("Surv(y, b) ~ a + a:log(y)", "follow-up time y"),
+        ("Surv(y - a, b) ~ a + y", "follow-up time y - a"),
+        ("Surv(y, evt = b) ~ a", "no argument named 'evt'"),
+        ("Surv(y, b, type = 'left') ~ a", "type of censoring"),
+        ("y ~ factor(a, levels = 2)", "under .columns."),
         ("y ~ a +", "ends where"),
         ("y ~ I(a = 1)", "=="),
         ("y ~ I(f == 'z')", "no level"),

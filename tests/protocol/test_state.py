@@ -1,6 +1,5 @@
 """Parties can be rebuilt from their stored state at any moment, and garbage changes nothing."""
 
-import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -53,7 +52,7 @@ def test_analyses_share_rounds_and_fail_alone():
     plan = [{"name": n, "model": "cox", "formula": formula + t} for n, t in terms.items()]
     result = study.run({"analysis": plan})
     alone = {name: study.cox(formula + terms[name]) for name in "ab"}
-    assert result.rounds == max(fit.rounds for fit in alone.values())
+    assert result.rounds == 1 + max(fit.rounds for fit in alone.values())
     assert all(result[name].coefficients == fit.coefficients for name, fit in alone.items())
     assert "min_cell" in result["rare"].refused
 
@@ -71,17 +70,6 @@ def test_secrets_have_no_repr():
     stage.trip()
     keys = stage.sites[0].state.keys
     assert repr(keys.lead) not in repr(stage.sites[0].state) + repr(stage.coordinator.state)
-
-
-@pytest.mark.parametrize(("gaps", "warned"), [((0, 0), 0), ((1, 0), 1), ((2, 2), 1), ((3, 2), 0)])
-def test_analyses_on_nearly_the_same_rows_get_a_warning(gaps, warned):
-    # With two gaps each, the counts of usable rows are equal and four people differ.
-    frames = cohort()
-    frames["s0"].loc[range(gaps[0]), "x"] = frames["s1"].loc[range(gaps[1]), "z"] = np.nan
-    plan = [{"name": t, "model": "cox", "formula": f"Surv(time, event) ~ {t}"} for t in "xz"]
-    with warnings.catch_warnings(record=True):
-        found = veilfit.rehearse(frames).run({"scheme": "masks", "analysis": plan}).warnings
-    assert ["those of 'x'" in text for text in found] == [True] * warned
 
 
 @pytest.mark.parametrize(("error", "resumes"), [(1e-14, True), (1e-4, False)])

@@ -27,13 +27,14 @@ on_grid <- function(data, start, stop, event, right, step, end) {
     coxph(formula, data, ties = "exact", iter.max = 0)$score
   list(right = right, step = step, end = end, curves = curves, chisq = chisq)
 }
+long <- subset(cgd, tstop - tstart > 10)
 lung$old <- lung$age > 65
 lung_fit <- function(...) on_grid(lung, NULL, "time", lung$status == 2, ...)
 km <- list(
   all = lung_fit("1", 30, 1080), sex = lung_fit("sex", 30, 900),
   crossed = lung_fit("sex + old", 60, 720), stratified = lung_fit("sex + strata(old)", 60, 720),
   ecog = lung_fit("ph.ecog", 45, 1035),
-  late = on_grid(cgd, "tstart", "tstop", cgd$status == 1, "treat", 10, 400)
+  late = on_grid(long, "tstart", "tstop", long$status == 1, "treat", 10, 400)
 )
 
 numbers <- function(x) list(

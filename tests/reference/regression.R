@@ -5,7 +5,13 @@ library(sandwich)
 invisible(Sys.setlocale("LC_COLLATE", "C"))
 
 chisq <- function(x, df) list(chisq = x, df = df, p = pchisq(x, df, lower.tail = FALSE))
-wald <- function(b, v, k) chisq(drop(b[k] %*% solve(v[k, k], b[k])), length(k))
+wald <- function(b, v, k, df = Inf) {
+  test <- chisq(drop(b[k] %*% solve(v[k, k], b[k])), length(k))
+  modifyList(test, list(p = pf(test$chisq / length(k), length(k), df, lower.tail = FALSE)))
+}
+cluster_df <- function(rows, cluster) if (is.null(cluster)) Inf else length(unique(rows[[cluster]])) - 1
+# With clusters, or weights that are not whole, the likelihood supports no test.
+pseudo <- function(cluster, weights) !is.null(cluster) || any(weights %% 1 != 0)
 
 estimates <- function(b, v, df) {
   se <- sqrt(diag(v))
@@ -15,7 +21,7 @@ estimates <- function(b, v, df) {
 glm_case <- function(data, model, formula, weights = NULL, robust = NULL, cluster = NULL) {
   rows <- get(data)
   rows$w. <- if (is.null(weights)) 1 else rows[[weights]]
-  rows <- subset(rows, w. > 0 & complete.cases(rows[all.vars(as.formula(formula))]))
+  rows <- subset(rows, w. > 0 & complete.cases(model.frame(formula, rows, na.action = na.pass)))
   family <- switch(model, logistic = binomial, poisson = poisson)
   tight <- list(epsilon = 1e-14, maxit = 100)
   fit <- if (model == "linear") lm(as.formula(formula), rows, weights = w.) else {
@@ -25,7 +31,7 @@ glm_case <- function(data, model, formula, weights = NULL, robust = NULL, cluste
   }
   b <- coef(fit)
   v <- if (!is.null(cluster)) vcovCL(fit, rows[[cluster]], type = "HC0", cadjust = FALSE) else
-    if (isTRUE(robust)) sandwich(fit) else vcov(fit)
+    if (isTRUE(robust) || pseudo(NULL, rows$w.)) sandwich(fit) else vcov(fit)
   term <- attr(model.matrix(fit), "assign")
   tests <- function(k) {
     x <- model.matrix(fit)[, -k, drop = FALSE]
@@ -34,10 +40,11 @@ glm_case <- function(data, model, formula, weights = NULL, robust = NULL, cluste
       rss <- sum(rows$w. * lm.wfit(x, y, rows$w., offset = fit$offset)$residuals^2)
       nobs(fit) * log(rss / deviance(fit))
     } else {
-      glm.fit(x, fit$y, rows$w., offset = fit$offset, family = family(), control = tight)$deviance -
+      glm.fit(x, fit$y, fit$prior.weights, offset = fit$offset, family = family(), control = tight)$deviance -
         deviance(fit)
     }
-    list(wald = wald(b, v, k), likelihood_ratio = chisq(ratio, length(k)))
+    list(wald = wald(b, v, k, cluster_df(rows, cluster)),
+         likelihood_ratio = if (pseudo(cluster, rows$w.)) NA else chisq(ratio, length(k)))
   }
   entry <- list(n = nobs(fit), loglik = c(logLik(fit)), deviance = deviance(fit), aic = AIC(fit),
                 df_residual = df.residual(fit))
@@ -51,7 +58,7 @@ glm_case <- function(data, model, formula, weights = NULL, robust = NULL, cluste
   list(
     data = data, model = model, entry = entry,
     keys = Filter(length, list(formula = formula, weights = weights, robust = robust, cluster = cluster)),
-    estimates = estimates(b, v, if (model == "linear") df.residual(fit) else Inf),
+    estimates = estimates(b, v, min(cluster_df(rows, cluster), if (model == "linear") df.residual(fit))),
     term_tests = lapply(unique(term[duplicated(term)]), function(t) tests(which(term == t))),
     predicted = unname(head(fitted(fit), 5))
   )
@@ -80,6 +87,8 @@ cox_case <- function(data, left, right, ...) {
   ))
   fit <- do.call(coxph, arguments)
   b <- coef(fit)
+  df <- cluster_df(rows, keys$cluster)
+  untested <- pseudo(keys$cluster, arguments$weights)
   strata <- if (is.null(fit$strata)) rep(1, fit$n) else fit$strata
   offset <- c(model.offset(fit$model), rep(0, fit$n))[1:fit$n]
   tests <- function(k) {
@@ -87,7 +96,8 @@ cox_case <- function(data, left, right, ...) {
     formula <- if (ncol(x)) fit$y ~ x + strata(strata) + offset(offset) else NULL
     smaller <- if (is.null(formula)) fit$loglik[1] else
       coxph(formula, weights = arguments$weights, ties = fit$method, eps = 1e-11, robust = FALSE)$loglik[2]
-    list(wald = wald(b, vcov(fit), k), likelihood_ratio = chisq(2 * (fit$loglik[2] - smaller), length(k)))
+    list(wald = wald(b, vcov(fit), k, df),
+         likelihood_ratio = if (untested) NA else chisq(2 * (fit$loglik[2] - smaller), length(k)))
   }
   within <- interaction(strata, rows$site)
   risk <- round(fit$linear.predictors, 12)
@@ -95,9 +105,9 @@ cox_case <- function(data, left, right, ...) {
   entry <- list(n = fit$n, events = fit$nevent, loglik = fit$loglik[2], aic = AIC(fit),
                 concordance = pairs$concordance, tests = tests(seq_along(b)))
   case <- list(
-    data = data, model = "cox", keys = keys, entry = entry, estimates = estimates(b, vcov(fit), Inf),
+    data = data, model = "cox", keys = keys, entry = entry, estimates = estimates(b, vcov(fit), df),
     term_tests = unname(lapply(Filter(function(k) length(k) > 1, fit$assign), tests)),
-    hazards = unname(cox.zph(fit, transform = "identity")$table)
+    hazards = if (untested) list() else unname(cox.zph(fit, transform = "identity")$table)
   )
   if (shared && is.null(fit$strata)) {
     case$times <- keys$grid$step * 1:4
@@ -113,6 +123,8 @@ if (sys.nframe() == 0) {
                     whole = age %% 3 + 1, part = (age %% 7 + 1) / 5, some = age %% 4)
   cgd <- transform(read.csv("../data/cgd.csv", stringsAsFactors = TRUE), site = id %% 3,
                    part = (age %% 7 + 1) / 5, band = c("a", "b", "c")[age %% 3 + 1])
+  # No grid below loses an event of these.
+  long <- subset(cgd, tstop - tstart > 20)
   survival <- "Surv(time, status == 2)"
   spells <- "Surv(tstart, tstop, status)"
   print_cases(list(
@@ -127,6 +139,9 @@ if (sys.nframe() == 0) {
     glm_case("lung", "logistic", "I(status == 2) ~ 1"),
     glm_case("cgd", "poisson", "status ~ treat + band + offset(log(tstop - tstart))", cluster = "id"),
     glm_case("lung", "poisson", "time ~ 0 + factor(ph.karno) + age", "some"),
+    glm_case("cgd", "logistic", "cbind(status + 1, age) ~ treat / tstop"),
+    glm_case("lung", "linear", "age ~ sex + I(wt.loss > 10 | meal.cal < 600)"),
+    cox_case("lung", "Surv(event = status == 2, time = time)", "age:strata(sex) + ph.ecog"),
     cox_case("lung", survival, "age + factor(ph.karno) + sex", robust = TRUE),
     cox_case("lung", "Surv(time / 30, status == 2)", "age * sex + offset(wt.loss / 50)", weights = "whole"),
     cox_case("lung", survival, "ph.ecog + strata(sex)", weights = "part", ties = "breslow"),
@@ -134,7 +149,7 @@ if (sys.nframe() == 0) {
     cox_case("cgd", spells, "treat + band + strata(sex)", cluster = "id", weights = "part"),
     cox_case("lung", survival, "age + factor(ph.karno) + offset(sex / 2)", grid = list(step = 30, end = 720)),
     cox_case("lung", survival, "age + ph.ecog + strata(sex)", grid = list(step = 90, end = 1080), weights = "part"),
-    cox_case("cgd", spells, "treat + age", grid = list(step = 10, end = 300), cluster = "id", ties = "breslow"),
-    cox_case("cgd", spells, "treat + band", grid = list(step = 20, end = 400), cluster = "id")
+    cox_case("long", spells, "treat + age", grid = list(step = 10, end = 300), cluster = "id", ties = "breslow"),
+    cox_case("long", spells, "treat + band", grid = list(step = 20, end = 400), cluster = "id")
   ))
 }

@@ -17,6 +17,8 @@ CASES = from_r("regression")
 @cache
 def rows_of(name):
     """With the columns that regression.R adds."""
+    if name == "long":
+        return rows_of("cgd").query("tstop - tstart > 20")
     rows = pd.read_csv(DATA / f"{name}.csv")
     rows = rows.assign(site=rows["inst" if name == "lung" else "id"] % 3).dropna(subset="site")
     rows["band"] = np.array(["a", "b", "c"])[rows.age % 3]
@@ -27,6 +29,8 @@ def assert_within(expected, found, tolerance, path="entry"):
     if isinstance(expected, dict):
         for key, value in expected.items():
             assert_within(value, found[key], tolerance, f"{path}.{key}")
+    elif expected is None:
+        assert found is None, path
     else:
         assert found == pytest.approx(expected, rel=tolerance, abs=1e-13), path
 
@@ -49,7 +53,7 @@ def assert_equals_r(case, rows, tolerance=1e-6, /, **keys):
         rows = rows[rows[analysis["weights"]] > 0]
     fitted = entry, result["plan"]["analysis"][0], result["plan"]
     if "predicted" in case:
-        usable = rows.dropna(subset=[c for c in rows if c in analysis["formula"].split()])
+        usable = rows.dropna(subset=[c for c in rows if c == analysis["formula"].split()[0]])
         found = predict(*fitted, usable).dropna().head(5).tolist()
         assert_within(case["predicted"], found, tolerance)
     if "survival" in case:

@@ -81,7 +81,9 @@ def test_separation_and_aliasing_name_their_terms(model, outcome, keys, solver):
     assert (
         "No estimate for twice:" in aliased and entry["coefficients"]["twice"]["estimate"] is None
     )
-    assert ": spared may be infinite" in separated and not entry["converged"]
+    assert "No finite estimate for spared " in separated and entry["separated"] == ["spared"]
+    assert set(entry["coefficients"]["spared"].values()) == {None} and not entry["tests"]["wald"]
+    assert entry["coefficients"]["x"]["p"] < 0.05 and entry["tests"]["likelihood_ratio"]["p"] < 1e-4
 
 
 def test_a_site_with_no_row_and_a_level_that_one_site_lacks_are_ordinary():
@@ -99,14 +101,6 @@ def test_the_next_level_stands_in_for_a_reference_without_rows():
     moved = fit("linear", rows, "y ~ g * x", columns={"g": {"levels": list("abcd")}})
     assert moved["coefficients"] == plain["coefficients"] and moved["terms"] == plain["terms"]
     assert "g = a, so the reference level is b" in moved["warnings"][0]
-
-
-def test_a_baseline_curve_has_no_step_of_few_events():
-    rows = trial()
-    full, merged = (fit("cox", rows, min_cell=m, **SHARED)["baseline"] for m in (1, 9))
-    steps = np.diff([0, *(rows.event[rows.time <= time].sum() for time in merged["time"])])
-    assert merged["merged"] and not full["merged"] and steps[steps > 0].min() >= 9
-    assert merged["survival"] == [full["survival"][int(time) - 1] for time in merged["time"]]
 
 
 def test_predictions_keep_the_index_and_skip_rows_with_a_gap():

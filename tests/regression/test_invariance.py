@@ -18,7 +18,10 @@ KEYS = [{"weights": "w", "robust": True}, pytest.param({"l1": "cv"}, marks=pytes
 def unit_free(entry):
     if "cv" in entry:
         return [*entry["cv"]["error"], *entry["path"]["x"], entry["l1"]]
-    tests = [*entry["tests"].values(), *entry.get("proportional_hazards", {}).values()]
+    tests = [
+        *filter(None, entry["tests"].values()),
+        *entry.get("proportional_hazards", {}).values(),
+    ]
     return [entry["loglik"], *(test["p"] for test in [*entry["coefficients"].values(), *tests])]
 
 
@@ -37,7 +40,8 @@ def test_order_units_and_sites_change_nothing(model, baseline, keys):
 def test_the_units_of_the_outcome_and_the_weights_change_nothing(unit):
     rows = trial()
     first, second = (
-        fit("linear", r, weights="w") for r in (rows, rows.assign(y=rows.y * unit, w=rows.w / unit))
+        fit("linear", r, weights="w", robust=False)
+        for r in (rows, rows.assign(y=rows.y * unit, w=rows.w / unit))
     )
     assert unit_free(second)[1:] == pytest.approx(unit_free(first)[1:], rel=1e-7)
     assert second["coefficients"]["x"]["se"] / unit == pytest.approx(

@@ -75,7 +75,7 @@ def test_coxs_error_is_the_partial_likelihood_that_a_fold_adds(dealt, shared):
     grid = {"baseline": "shared", "grid": {"step": 1, "end": 30}} if shared else {}
     entry = fit("cox", rows, l1="cv", folds=3, **grid)
     fold, x = np.concatenate(dealt), (rows[TERMS] / rows[TERMS].std(ddof=0)).to_numpy()
-    strata = rows.site.to_numpy() * (not shared)
+    strata = rows.site.to_numpy()
     columns = rows.time.to_numpy(), x, rows.event.to_numpy()
 
     def peer(kept):
@@ -95,7 +95,7 @@ def test_coxs_error_is_the_partial_likelihood_that_a_fold_adds(dealt, shared):
 
 def test_a_cluster_stays_in_one_fold(dealt):
     rows = trial().assign(id=np.arange(120) // 4)
-    fit("linear", rows, l1="cv", cluster="id")
+    fit("linear", rows, l1="cv", cluster="id", folds=5)
     fold = pd.Series(np.concatenate(dealt))
     assert fold.groupby(rows.id).nunique().max() == 1 < fold.nunique()
 

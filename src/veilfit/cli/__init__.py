@@ -16,6 +16,11 @@ from veilfit.cli.output import REFUSED, say
 from veilfit.cli.streams import guarded_stderr, guarded_stdout
 from veilfit.errors import VeilfitError
 
+_NO_MEMORY = (
+    "This machine has run out of memory. Nothing stored is lost. Close other programs, or use "
+    "fewer terms or levels, and run the command again."
+)
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -54,4 +59,7 @@ def main() -> None:
                 app(prog_name="veilfit")
         except VeilfitError as error:
             say("Error", str(error))
+            sys.exit(REFUSED)
+        except MemoryError:
+            say("Error", _NO_MEMORY)
             sys.exit(REFUSED)

@@ -2,9 +2,9 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sized
+from collections.abc import Generator, Sequence, Sized
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -19,7 +19,9 @@ from veilfit.privacy import rules
 from veilfit.privacy.accounting import Spend
 from veilfit.privacy.rules import Counts
 from veilfit.sums.fixed import Slots
+from veilfit.tables.counting import CountedCells
 from veilfit.tables.design import Design, build_design
+from veilfit.tables.matrix import require_room
 from veilfit.tables.table import Table
 
 T = TypeVar("T")
@@ -141,9 +143,17 @@ class Model(ABC, Generic[Rows]):
         """For the steward, before anything is sent: what was done to the rows, such as clipping."""
         return []
 
-    def usable(self, rows: Rows) -> Ints | None:
-        """Where the usable rows stand in the table, if the analysis knows."""
-        return None
+    @property
+    def summed_columns(self) -> list[set[str]]:
+        """For each set of rows that the analysis sums over, the columns that it sums."""
+        return []
+
+    def used_rows(self, rows: Rows) -> list[Ints]:
+        """Where each of those sets stands in the table. The first holds all the others."""
+        return []
+
+    def require_memory(self, sites: Sequence[Rows]) -> None:
+        """Raises DataError if one process cannot hold what the analysis makes of these rows."""
 
 
 class FormulaModel(Model[Rows]):
@@ -165,20 +175,36 @@ class FormulaModel(Model[Rows]):
     @abstractmethod
     def design(self, rows: Rows) -> Design: ...
 
+    @cached_property
+    def counted_cells(self) -> CountedCells:
+        return CountedCells(self.layout)
+
+    @property
+    def needs_whole_matrix(self) -> bool:
+        return True
+
     def build_design(self, table: Table) -> Design:
-        return build_design(self.layout, table)
+        return build_design(self.layout, table, self.counted_cells)
+
+    def require_memory(self, sites: Sequence[Rows]) -> None:
+        if self.needs_whole_matrix:
+            require_room(self.name, self.layout, [self.design(rows).matrix for rows in sites])
 
     def gate_counts(self, rows: Rows) -> Slots:
-        return rules.site_counts(self.design(rows))
+        return rules.site_counts(self.design(rows), self.rules.min_cell)
 
     def pass_gate(self, sites: int, total: Slots) -> Counts:
-        return rules.apply_rules(self.layout, self.rules, self.counted_terms, sites, total)
+        return rules.apply_rules(self.counted_cells, self.rules, self.counted_terms, sites, total)
 
     def why_empty(self, rows: Rows) -> list[str]:
         return self.design(rows).emptied_by
 
-    def usable(self, rows: Rows) -> Ints | None:
-        return self.design(rows).rows
+    @property
+    def summed_columns(self) -> list[set[str]]:
+        return [set(self.columns) - {self.layout.roles.get("cluster")}]
+
+    def used_rows(self, rows: Rows) -> list[Ints]:
+        return [self.design(rows).rows]
 
 
 def require(allowed: object) -> None:

@@ -96,10 +96,14 @@ class Chunked(FormulaModel[Any]):
     def remarks(self, rows: Any) -> list[str]:
         return list(rows.remarks) if isinstance(rows, Chunks) else super().remarks(rows)
 
-    def usable(self, rows: Any) -> Ints | None:
+    def used_rows(self, rows: Any) -> list[Ints]:
         if isinstance(rows, Chunks):
-            return None if rows.usable is None else np.flatnonzero(rows.usable)
-        return super().usable(rows)
+            return [] if rows.usable is None else [np.flatnonzero(rows.usable)]
+        return super().used_rows(rows)
+
+    @property
+    def needs_whole_matrix(self) -> bool:
+        return not self.additive
 
     def _pieces(self, table: Streamed) -> Iterator[Table]:
         step = max(1, _DESIGN_CELLS // max(1, len(self.layout.names)))

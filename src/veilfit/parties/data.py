@@ -2,10 +2,10 @@
 
 import hashlib
 import time
-from collections.abc import Sized
 from pathlib import Path
 
 from veilfit.errors import DataError, PlanError
+from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.site import prepare
 from veilfit.protocol.study import Study
 from veilfit.store import approvals
@@ -30,10 +30,10 @@ class ApprovedData:
     def __init__(self, study: Study, key: str, approval: Approval) -> None:
         self._study, self._key, self._approval = study, key, approval
         self._stamp: object = None
-        self._found: list[Sized] | str = []
+        self._found: SiteRows | str = []
         self._read_at = 0.0
 
-    def rows(self) -> list[Sized]:
+    def rows(self) -> SiteRows:
         """For each analysis. Raises DataChanged unless they are the approved ones."""
         if isinstance(self._found, str) and time.monotonic() > self._read_at + _SECOND_LOOK_SECONDS:
             self.forget()
@@ -46,7 +46,7 @@ class ApprovedData:
     def forget(self) -> None:
         self._stamp = None
 
-    def _read(self) -> list[Sized] | str:
+    def _read(self) -> SiteRows | str:
         """The rows, or else what is wrong with the data."""
         terms, approved = self._approval.terms, self._approval.digest
         try:

@@ -12,7 +12,7 @@ from veilfit.parties.study_file import spoken
 from veilfit.plan.analyses import Analysis
 from veilfit.plan.schema import Rules
 from veilfit.privacy.combined import MIXED, combined
-from veilfit.protocol.gate import OPENS
+from veilfit.protocol.gate import Step, most_rounds
 from veilfit.protocol.study import LEAD, Study
 from veilfit.store.approvals import Section, Terms
 from veilfit.store.ledger import Account
@@ -29,15 +29,21 @@ _SCHEMES = {
 _EXACT_RISKS = [
     "- A lead who chooses its queries to do so can recover one of your rows in two rounds, and "
     "find the largest value at any one site.",
-    "- Two analyses whose rows differ by one person reveal that person.",
-    "- A term that is not zero only at your site shows your site's figures, and a count by time "
-    "step can show one patient.",
+    "- One site that sends false numbers can steer an honest lead's queries, and so read a row of "
+    "yours. That also holds for a lead who is a site.",
+    "- The lead writes the plan, and its terms or analyses can be chosen to single out one person. "
+    "The rules catch the plain forms, so read every formula.",
+    "- Honest totals can show much: those of a few yes/no terms give their whole table, and with "
+    "few sites those of ADMM give each site's size and mean, without its name.",
+    "- A term that is not zero only at your site shows your site's figures.",
     "- The rules guard against accidents, not against a lead who means harm.",
 ]
 _RISKS = [
     "If all the other sites work with the lead, they can subtract their numbers and see yours.",
     "Whoever carries the messages sees who takes part, and each message's size and time.",
     "False numbers from another site are not detected, and any party can stall the study.",
+    "No site checks the joint key that the lead hands out. Against a lead who swaps it, the masks "
+    "alone protect your sums.",
     "What has been sent cannot be taken back, and veilfit has had no outside audit.",
 ]
 
@@ -75,7 +81,10 @@ def _parties(study: Study, key: str, terms: Terms) -> Iterator[str]:
         marks = ["you"] * (theirs == key) + ["also the lead"] * (theirs == study.keys[LEAD])
         yield f"- {_cut(repr(name))}{''.join(f' ({mark})' for mark in marks)}: {theirs}"
     yield f"Messages travel through {_cut(terms.mailbox)}"
-    yield f"No row leaves. Your sums leave {_SCHEMES[study.plan.scheme]}."
+    yield (
+        f"Only sums over your rows leave, {_SCHEMES[study.plan.scheme]}. What their totals can "
+        "still show of a person is listed below."
+    )
 
 
 def _data(study: Study, terms: Terms, checked: Checked) -> Iterator[str]:
@@ -95,10 +104,11 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
         "Every site sees the queries, which can hold pooled figures, and the result."
     )
     # Analyses that open the same things are listed together, since a plan may hold hundreds.
+    gate = most_rounds(study)
     alike: dict[tuple[str, ...], list[str]] = {}
     for analysis, model in zip(study.plan.analysis, study.models, strict=True):
         title = f"{model.name!r} ({_settings(analysis)}) uses {checked.usable[model.name]:,} rows."
-        alike.setdefault(tuple(_opens(model)), []).append(title)
+        alike.setdefault(tuple(_opens(model, gate)), []).append(title)
     for lines, titles in alike.items():
         yield from titles
         subject = "It takes" if len(titles) == 1 else f"Each of these {len(titles)} takes"
@@ -114,8 +124,8 @@ def _settings(analysis: Analysis) -> str:
     return ", ".join([analysis.model, *shown])
 
 
-def _opens(model: Model[Any]) -> Iterator[str]:
-    allowed = [(what, 1) for what in OPENS if model.gated]
+def _opens(model: Model[Any], gate: dict[Step, int]) -> Iterator[str]:
+    allowed = [(step.value, most) for step, most in gate.items() if model.gated]
     allowed += [(query.opens, most) for query, most in model.allowance.items() if most]
     rounds = sum(most for _, most in allowed)
     yield f"at most {rounds:,} {'round' if rounds == 1 else 'rounds'}, and opens:"
@@ -145,10 +155,10 @@ def _rules(rules: Rules) -> Iterator[str]:
         if is_weaker
     ]
     yield (
-        f"An exact analysis needs {rules.min_sites} sites with a usable row, a pooled count of "
-        f"{rules.min_cell} for events and each level, and at most {rules.max_terms_per_row:g} "
-        "terms a row. Table 1 opens smaller counts to the lead, and withholds them from the "
-        "result. No rule on counts applies to an analysis with epsilon."
+        f"An exact analysis needs {rules.min_sites} sites with a usable row, {rules.min_cell} "
+        "people with an event and behind each level, comparison, term and time step, and at most "
+        f"{rules.max_terms_per_row:g} terms a row. Smaller counts are opened to find them, and are "
+        "kept out of tables. No rule on counts applies to an analysis with epsilon."
     )
     yield "WEAKER THAN THE DEFAULT:" if weaker else "No rule is weaker than the default."
     yield from weaker

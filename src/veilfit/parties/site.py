@@ -66,7 +66,7 @@ class ServingSite:
             self.approval = require_approved(home, file.name)
             self._begun = self._states.field("keys") is not None
             state = self._states.load() if self._begun else None
-        self._site = Site(study, home.identity(), [], state)
+        self._site = Site(study, home.identity(), None, state)
         self._data = ApprovedData(study, home.identity().public, self.approval)
         self._paused: str | None = None
         self._refused: str | None = None

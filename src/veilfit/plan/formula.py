@@ -10,6 +10,8 @@ from veilfit.plan.syntax import Node
 
 MAX_TERMS = 100_000
 MAX_INTERACTION = 8
+# Pairs of terms that one crossing may try. Many give the same term, as in (a + b + c)^3.
+_MOST_PAIRS = MAX_TERMS * MAX_INTERACTION * 2
 
 # The ascending positions, in `Formula.variables`, of the variables that a term multiplies.
 Term = tuple[int, ...]
@@ -26,6 +28,8 @@ class Formula:
     offsets: list[Node]
     # Variables that were subtracted again. As in R, they must exist.
     removed: list[Node]
+    # Of cbind(successes, failures), whose `response` is then the share of successes.
+    trials: Node | None = None
 
     @cached_property
     def columns(self) -> list[str]:
@@ -36,7 +40,7 @@ class Formula:
     def factor_columns(self) -> list[str]:
         """The columns that the formula itself treats as categories."""
         nodes = filter(None, [self.response, *self.variables])
-        inside = [node.children[0] for node in nodes if node.calls("C", "factor")]
+        inside = [node.children[0] for node in nodes if node.calls("C", "factor", "strata")]
         return [node.value for node in inside + self.strata if node.kind == "column"]
 
 
@@ -65,13 +69,17 @@ def expand(formula: str, predictors: tuple[str, ...] | None = None) -> Formula:
     terms = sorted(algebra.terms(right), key=len)
     nodes = list(algebra.nodes.values())
     special = {i for i, node in enumerate(nodes) if node.calls("strata", "offset")}
-    if special and any(len(term) > 1 and special.intersection(term) for term in terms):
-        raise PlanError("strata() and offset() cannot be part of an interaction.")
     used = {position for term in terms for position in term}
-    kept = {old: new for new, old in enumerate(sorted(used - special))}
     extras = [nodes[position] for position in sorted(used & special)]
+    terms = [term for term in terms if len(term) > 1 or term[0] not in special]
+    kept = {old: new for new, old in enumerate(sorted({i for term in terms for i in term}))}
+    if any(nodes[position].calls("offset") for position in special.intersection(kept)):
+        raise PlanError("offset() cannot be part of an interaction.")
     if len(kept) < len(nodes):
-        terms = [tuple(kept[i] for i in term) for term in terms if term[0] in kept]
+        terms = [tuple(kept[i] for i in term) for term in terms]
+    trials = None
+    if response and response.calls("cbind"):
+        response, trials = _share_and_trials(response)
     return Formula(
         response=response,
         variables=[nodes[position] for position in kept],
@@ -80,7 +88,15 @@ def expand(formula: str, predictors: tuple[str, ...] | None = None) -> Formula:
         strata=[inner for node in extras if node.calls("strata") for inner in node.children],
         offsets=[node for node in extras if node.calls("offset")],
         removed=[node for position, node in enumerate(nodes) if position not in used],
+        trials=trials,
     )
+
+
+def _share_and_trials(counts: Node) -> tuple[Node, Node]:
+    if len(counts.children) != 2:
+        raise PlanError(f"Write cbind(successes, failures), not {counts.typed}.")
+    trials = Node("chain", "", f"the sum of {counts.typed}", counts.children, ("+",))
+    return Node("chain", "", counts.typed, (counts.children[0], trials), ("/",)), trials
 
 
 class _Algebra:
@@ -117,7 +133,7 @@ class _Algebra:
                 return terms if node.value == "+" else {}
             case "chain" if node.operators == ("^",):
                 return self.power(node)
-            case "chain" if set(node.operators) <= set("+-*:"):
+            case "chain" if set(node.operators) <= set("+-*/:"):
                 return self.chain(node, subtracted)
         raise PlanError(f"{node.typed} is not a term. Put arithmetic and comparisons inside I().")
 
@@ -130,6 +146,10 @@ class _Algebra:
             elif operator == "-":
                 for term in other:
                     terms.pop(term, None)
+            elif operator == "/":
+                # a/b is b within a: a + a:b.
+                outer = tuple(sorted({position for term in terms for position in term}))
+                terms |= _cross({outer: None} if outer else {}, other)
             else:
                 crossed = _cross(terms, other)
                 terms = crossed if operator == ":" else terms | other | crossed
@@ -156,8 +176,12 @@ def require_few_terms(count: int) -> None:
 def _cross(left: _Terms, right: _Terms) -> _Terms:
     if not left or not right:
         raise PlanError("An interaction needs a term on each side of its : or *.")
-    require_few_terms(len(left) * len(right))
-    crossed = dict.fromkeys(tuple(sorted({*a, *b})) for a in left for b in right)
+    if len(left) * len(right) > _MOST_PAIRS:
+        raise PlanError(f"The formula crosses {len(left):,} terms with {len(right):,}. Use fewer.")
+    crossed: _Terms = {}
+    for a in left:
+        crossed.update((tuple(sorted({*a, *b})), None) for b in right)
+        require_few_terms(len(crossed))
     if max(map(len, crossed)) > MAX_INTERACTION:
         raise PlanError(f"An interaction may join at most {MAX_INTERACTION} variables.")
     return crossed

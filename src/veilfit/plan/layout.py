@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from veilfit.errors import PlanError
 from veilfit.plan import syntax, variables
 from veilfit.plan.columns import UNDECLARED, Dictionary
-from veilfit.plan.formula import Formula, Term, require_few_terms
+from veilfit.plan.formula import Formula, Term, columns_of, require_few_terms
 from veilfit.plan.variables import Variable
 
 INTERCEPT = "Intercept"
@@ -40,10 +41,22 @@ class Layout:
             variables.quantity(variables.only_argument(node), dictionary)
             for node in formula.offsets
         ]
+        self.trials = formula.trials and variables.quantity(formula.trials, dictionary)
+        self.time_terms = self._terms_of_follow_up_time()
         self.names: list[str] = []
         self.parts: list[tuple[Part, ...]] = []
         self.term_of: list[int] = []
         self._lay_out_columns()
+
+    @property
+    def every_variable(self) -> list[Variable]:
+        return [*self.responses.values(), *self.variables, *self.strata, *self.offsets]
+
+    @cached_property
+    def optional_columns(self) -> set[str]:
+        """Those that stand only inside `&` and `|`, which may have a value where they have none."""
+        nodes = [variable.node for variable in self.every_variable]
+        return set(self.formula.columns).difference(*map(_needed_columns, nodes))
 
     @cached_property
     def number_columns(self) -> list[str]:
@@ -52,26 +65,6 @@ class Layout:
     @cached_property
     def level_columns(self) -> list[str]:
         return [c for c in self.formula.columns if self.dictionary.get(c, UNDECLARED).levels]
-
-    @cached_property
-    def categorical(self) -> list[Variable]:
-        """The variables whose levels the gate counts."""
-        return [v for v in (*self.responses.values(), *self.variables, *self.strata) if v.levels]
-
-    @cached_property
-    def computed(self) -> list[Variable]:
-        """The number variables that are not simply a number column."""
-        return [
-            v
-            for v in (*self.responses.values(), *self.variables)
-            if v.kind == "number" and (v.node.kind != "column" or v.name in self.level_columns)
-        ]
-
-    @cached_property
-    def pairs(self) -> dict[int, tuple[float, float]]:
-        """The declared two values of number columns, by position in `number_columns`."""
-        declared = (self.dictionary.get(name, UNDECLARED).values for name in self.number_columns)
-        return {i: (v[0], v[1]) for i, v in enumerate(declared) if v and len(v) == 2}
 
     @cached_property
     def plain(self) -> dict[int, int]:
@@ -94,20 +87,57 @@ class Layout:
         """A term of the formula, which may span several columns."""
         return ":".join(self.variables[position].name for position in self.formula.terms[number])
 
+    def restricted(self, columns: Sequence[int]) -> "Layout":
+        """These columns alone, coded as they are here. It reads no data that only others need."""
+        used = sorted({position for column in columns for position, _ in self.parts[column]})
+        moved = {old: new for new, old in enumerate(used)}
+        nodes = [self.formula.variables[position] for position in used]
+        bare = replace(self.formula, variables=nodes, terms=[])
+        layout = Layout(bare, self.dictionary, self.roles)
+        for column in columns:
+            parts = tuple((moved[position], piece) for position, piece in self.parts[column])
+            layout._append(self.names[column], parts, self.term_of[column])
+        return layout
+
+    def _terms_of_follow_up_time(self) -> list[str]:
+        """The predictors that know when a row ends. Only start-stop rows may have any."""
+        if not self.survival:
+            return []
+        time, start = self.responses["time"], self.responses.get("start")
+        ending = set(columns_of([time.node])) - set(columns_of([start and start.node]))
+        predictors = [*self.variables, *self.strata, *self.offsets]
+        if not ending or not ending <= set(columns_of(v.node for v in predictors)):
+            return []
+        found = [v.name for v in predictors if ending.intersection(columns_of([v.node]))]
+        if start is None:
+            raise PlanError(
+                f"The follow-up time {time.name} also stands after the ~, in {found[0]}, where it "
+                "would predict its own end. Take it out. For an effect that changes with time, "
+                "split the rows into periods: Surv(start, stop, event) ~ x:strata(period)."
+            )
+        return found
+
     def _lay_out_columns(self) -> None:
         needs_baseline = not (self.formula.intercept or self.survival)
+        # R drops a factor's first level only where an earlier term covers the rest of the term.
+        covered: set[Term] = {()}
+        covered.update(
+            (i,) for i, node in enumerate(self.formula.variables) if node.calls("strata")
+        )
         for number, term in enumerate(self.formula.terms):
             if len(term) == 1 and self.variables[term[0]].kind == "number":
                 self._append(self.variables[term[0]].name, ((term[0], 0),), number)
+                covered.add(term)
                 continue
             choices = []
             for position in term:
                 found = self.variables[position]
-                every_level = bool(found.levels) and (
-                    needs_baseline or not self._has_margin(term, position, number)
-                )
+                rest = tuple(other for other in term if other != position)
+                every_level = bool(found.levels) and (needs_baseline or rest not in covered)
                 needs_baseline &= not found.levels
                 choices.append([(n, (position, i)) for n, i in _pieces(found, every_level)])
+            for size in range(1, len(term) + 1):
+                covered.update(itertools.combinations(term, size))
             require_few_terms(len(self.names) + math.prod(map(len, choices)))
             # The first variable varies fastest, as in R.
             for choice in itertools.product(*reversed(choices)):
@@ -122,11 +152,14 @@ class Layout:
         self.parts.append(parts)
         self.term_of.append(term)
 
-    def _has_margin(self, term: Term, without: int, number: int) -> bool:
-        """R drops a factor's first level only where an earlier term covers the rest of the term."""
-        rest = set(term) - {without}
-        earlier = itertools.islice(self.formula.terms, number)
-        return not rest or any(rest.issubset(other) for other in earlier)
+
+def _needed_columns(node: syntax.Node) -> set[str]:
+    """The columns without which an expression has no value."""
+    if node.kind == "column":
+        return {node.value}
+    if node.operators[:1] in (("&",), ("|",)):
+        return set()
+    return set().union(*map(_needed_columns, node.children))
 
 
 def _pieces(found: Variable, every_level: bool) -> Iterator[tuple[str, int]]:

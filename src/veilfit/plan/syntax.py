@@ -10,7 +10,7 @@ MAX_LENGTH = 1_000_000
 MAX_NESTING = 50
 
 MATHS = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs")
-FUNCTIONS = ("Surv", "C", "factor", "strata", "offset", "I", "rcs", *MATHS)
+FUNCTIONS = ("Surv", "cbind", "C", "factor", "strata", "offset", "I", "rcs", "c", *MATHS)
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 # R's precedence, loosest first. `!` and the signs bind at _NOT and _SIGN.
@@ -18,6 +18,9 @@ _BINDING = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
 _BINDING |= {"*": 6, "/": 6, ":": 7, "^": 9}
 _NOT, _SIGN = 3, 8
 
+# The arguments that may be given by name, in R's order.
+_NAMED = {"Surv": ("time", "time2", "event", "type"), "rcs": ("x", "parms")}
+_SURV_TYPES = {2: "right", 3: "counting"}
 _TOKEN = re.compile(
     r"""\s*(?:
       (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(?![\w.])
@@ -76,10 +79,10 @@ class _Parser:
         self.position = 0
         self.depth = 0
 
-    def peek(self) -> str:
-        if self.position == len(self.tokens):
+    def peek(self, ahead: int = 0) -> str:
+        if self.position + ahead >= len(self.tokens):
             return ""
-        token = self.tokens[self.position][0].strip()
+        token = self.tokens[self.position + ahead][0].strip()
         return "^" if token == "**" else token
 
     def accept(self, sign: str) -> bool:
@@ -147,13 +150,53 @@ class _Parser:
         return Node("dot", word, word) if word == "." else column(word)
 
     def call(self, function: str, start: int) -> Node:
+        if function == "cluster":
+            raise PlanError(
+                "cluster() is no term here. Take it out of the formula, and give the analysis the "
+                f'key cluster = "{self.peek().strip("`")}".'
+            )
         if function not in FUNCTIONS:
             raise PlanError(
                 f"The formula calls {function}(), and may call only {', '.join(FUNCTIONS)}. "
                 f"A formula is data: nothing in it is run.{nearest(function, FUNCTIONS)}"
             )
-        arguments = [self.expression()]
-        while self.accept(","):
-            arguments.append(self.expression())
+        arguments, named = [], {}
+        while True:
+            if self.peek(1) == "=":
+                name = self.argument_name(function)
+                if name in named:
+                    raise PlanError(f"{function}() has the argument {name} twice. Remove one.")
+                named[name] = self.expression()
+            else:
+                arguments.append(self.expression())
+            if not self.accept(","):
+                break
         self.expect(")")
-        return Node("call", function, self.typed(start), tuple(arguments))
+        node = Node("call", function, self.typed(start), tuple(arguments))
+        return _by_position(node, named) if named else node
+
+    def argument_name(self, function: str) -> str:
+        name, known = self.peek(), _NAMED.get(function, ())
+        if name not in known:
+            advice = f"Its arguments are {', '.join(known)}." if known else "To compare, write ==."
+            if function in ("C", "factor"):
+                advice = "Give the column's levels and labels under [columns]."
+            raise PlanError(f"{function}() has no argument named {name[:40]!r}. {advice}")
+        self.position += 2
+        return name
+
+
+def _by_position(call: Node, named: dict[str, Node]) -> Node:
+    """As in R, names are matched first, and the other arguments fill the places that are left."""
+    others = list(call.children)
+    for name in _NAMED[call.value]:
+        if name not in named and others:
+            named[name] = others.pop(0)
+    kind = named.pop("type", None)
+    arguments = [named[name] for name in _NAMED[call.value] if name in named] + others
+    if kind and kind.value != _SURV_TYPES.get(len(arguments)):
+        raise PlanError(
+            f"{call.typed} asks for a type of censoring that veilfit does not fit. Write "
+            "Surv(time, event) or Surv(start, stop, event)."
+        )
+    return call._replace(children=tuple(arguments))

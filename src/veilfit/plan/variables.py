@@ -23,7 +23,7 @@ def variable(node: Node, dictionary: Dictionary) -> Variable:
         if dictionary.get(node.value, UNDECLARED).levels is None:
             return Variable(node.value, node, "number")
         return category(node, dictionary)
-    if node.calls("C", "factor"):
+    if node.calls("C", "factor", "strata"):
         return category(only_argument(node), dictionary)
     if node.calls("rcs"):
         return _spline(node, dictionary)
@@ -120,14 +120,18 @@ def _is_logical(node: Node, dictionary: Dictionary) -> bool:
     inner = [_is_logical(operand, dictionary) for operand in operands]
     if node.kind == "group" or node.calls("I"):
         return inner[0]
-    if node.kind == "chain":
-        return node.operators[0] in (*COMPARISONS, "&", "|")
-    return node.kind == "prefix" and node.value == "!"
+    return is_condition(node) or (node.kind == "prefix" and node.value == "!")
+
+
+def is_condition(node: Node) -> bool:
+    return node.kind == "chain" and node.operators[0] in (*COMPARISONS, "&", "|")
 
 
 def _spline(node: Node, dictionary: Dictionary) -> Variable:
     subject, *given = node.children
     quantity(subject, dictionary)
+    if len(given) == 1 and given[0].calls("c"):
+        given = list(given[0].children)
     try:
         knots = tuple(float("".join(knot.typed.split())) for knot in given)
     except ValueError:

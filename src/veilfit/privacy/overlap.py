@@ -1,46 +1,69 @@
-"""Two analyses whose usable rows differ by a few people show those people by subtraction."""
+"""Common rows. Two analyses that sum a column over rows which differ by a few people show those
+people by subtraction, so both leave them out."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from veilfit.arrays import Ints
+from veilfit.arrays import Floats, Ints
 from veilfit.errors import listing
-from veilfit.sums import fixed
-from veilfit.sums.fixed import Slots
 
 
-def site_differences(usable: Sequence[Ints | None]) -> list[Slots]:
-    """For each analysis, the rows that either it or each earlier one uses, but not both.
+class RowSet(NamedTuple):
+    """One of an analysis's sets of rows. Table 1 has one for each variable."""
 
-    An analysis that does not know its rows gives noise.
-    """
-    unknown = np.array([rows is None for rows in usable])
-    known = {index: rows for index, rows in enumerate(usable) if rows is not None}
-    length = max((rows.max(initial=0) + 1 for rows in known.values()), default=0)
-    bits = np.zeros((len(usable), -(-length // 8)), np.uint8)
-    for index, rows in known.items():
-        marked = np.zeros(length, bool)
-        marked[rows] = True
-        bits[index] = np.packbits(marked)
-    vectors = []
-    for index in range(len(usable)):
-        slots = fixed.encode_integers(np.bitwise_count(bits[:index] ^ bits[index]).sum(axis=1))
-        hidden = unknown[:index] | unknown[index]
-        slots[hidden] = fixed.noise(int(hidden.sum()))
-        vectors.append(slots)
-    return vectors
+    analysis: int
+    number: int
 
 
-def too_close(total: Slots, min_cell: int) -> list[int]:
-    """Positions among the earlier analyses."""
-    differences = fixed.decode_counts(total)
-    return np.flatnonzero((differences > 0) & (differences < min_cell)).tolist()
+Pair = tuple[RowSet, RowSet]
 
 
-def warning(others: Sequence[str], min_cell: int) -> str:
+def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[Pair]]:
+    """By analysis: each of its sets of rows, with each earlier analysis's that shares a column."""
+    users: dict[str, list[RowSet]] = defaultdict(list)
+    pairs: dict[int, list[Pair]] = {}
+    for analysis, sets in sorted(columns.items()):
+        own = {RowSet(analysis, index): names for index, names in enumerate(sets)}
+        pairs[analysis] = [
+            (row_set, earlier)
+            for row_set, names in own.items()
+            for earlier in sorted({user for name in names for user in users[name]})
+        ]
+        for row_set, names in own.items():
+            for name in names:
+                users[name].append(row_set)
+    return pairs
+
+
+class Differences:
+    """Between sets of one site's rows, each given by its positions in the table."""
+
+    def __init__(self, sets: Mapping[RowSet, Ints], rows: int) -> None:
+        self._bits = {}
+        for name, positions in sets.items():
+            marked = np.zeros(rows, bool)
+            marked[positions] = True
+            self._bits[name] = np.packbits(marked)
+
+    def rows(self, pair: Pair) -> Ints:
+        """Those that either set has, but not both."""
+        return np.flatnonzero(np.unpackbits(self._bits[pair[0]] ^ self._bits[pair[1]]))
+
+    def people(self, pair: Pair, clusters: Sequence[Floats]) -> int:
+        """How many those rows belong to, by whichever of the table's clusters gives fewest."""
+        fewest = int(np.bitwise_count(self._bits[pair[0]] ^ self._bits[pair[1]]).sum())
+        for cluster in clusters if fewest else ():
+            # Each row that names nobody counts as a person.
+            fewest = min(fewest, len(np.unique(cluster[self.rows(pair)], equal_nan=False)))
+        return fewest
+
+
+def common_rows_note(others: Sequence[str], min_cell: int) -> str:
     return (
-        f"Its usable rows differ from those of {listing(list(map(repr, others)))} by fewer than "
-        f"min_cell = {min_cell} people, whom the two results together could reveal. Use the same "
-        "rows for both, or publish only one."
+        f"It leaves out some rows that {listing(list(map(repr, others)))} cannot use. The analyses "
+        f"would otherwise differ by fewer than min_cell = {min_cell} people, and show them by "
+        "subtraction."
     )

@@ -3,20 +3,19 @@
 They guard against accidents. They do not stop a lead who means harm.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from veilfit.arrays import Ints
 from veilfit.errors import AnalysisRefused, listing
-from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Rules
+from veilfit.privacy.merging import is_small
 from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
-from veilfit.tables.design import NOT_TWO_VALUED, Design
+from veilfit.tables.counting import UNCOUNTED, CountedCells, count_people
+from veilfit.tables.design import Design
 
-_HEAD = 4
+_HEAD = 5
 
 
 class TooFewSites(AnalysisRefused):
@@ -25,13 +24,18 @@ class TooFewSites(AnalysisRefused):
 
 @dataclass(frozen=True)
 class Counts:
-    """What the gate opens to every party."""
+    """What the gate opens to every party. Without `cluster`, each row is a person."""
 
     sites: int
     rows: int
     left_out: int
     events: int = 0
-    negative_times: bool = False
+    people: int = 0
+    people_with_event: int = 0
+    # The predictors' levels, and combinations of levels, that nobody has.
+    unseen: list[dict[str, str]] = field(default_factory=list)
+    # Whether a few people may hold most of some term's variation.
+    concentrated: bool = False
 
 
 def require_sites(sites: int, rules: Rules, what: str = "have a usable row") -> None:
@@ -42,40 +46,64 @@ def require_sites(sites: int, rules: Rules, what: str = "have a usable row") -> 
         )
 
 
-def require_events(events: int, rules: Rules, name: str, also: str = "") -> None:
-    if events < rules.min_cell:
+def require_usable_rows(sites: int, rules: Rules) -> None:
+    if not sites:
+        raise TooFewSites(
+            "No site has a row with a value in every column of this analysis. A column may be "
+            "empty, or the values may stand in different rows, as in repeating forms. Take that "
+            "column out, or join the rows so that each holds all of a person's values."
+        )
+    require_sites(sites, rules)
+
+
+def require_events(counts: Counts, rules: Rules, name: str, also: str = "") -> None:
+    if counts.people_with_event < rules.min_cell:
+        few = "too few events" if counts.events < rules.min_cell else "too few people's events"
         raise AnalysisRefused(
-            f"The usable rows hold {'too few events' if events else 'no event'}, and min_cell "
+            f"The usable rows hold {few if counts.events else 'no event'}, and min_cell "
             f"asks for {rules.min_cell}. Check how {name} is coded{also}."
         )
 
 
-def site_counts(design: Design) -> Slots:
-    """Rows, rows left out, events, any time below zero, each level, each two-valued column.
+def site_counts(design: Design, min_cell: int) -> Slots:
+    """Rows, rows left out, events, people, people with an event, and the people in each cell.
 
-    A slot with no count to give holds noise: the total then shows only that some site has a
-    negative time, or that a column has more than two values.
+    A slot with no count to give holds noise: the total then shows only that a number has more than
+    two values.
     """
-    events = design.responses.get("event", np.zeros(0)).sum()
-    negative = (design.responses.get("time", np.zeros(0)) < 0).any()
-    head = [len(design), design.left_out, int(events), NOT_TWO_VALUED if negative else 0]
-    counts = np.concatenate([head, *design.level_counts, design.pair_counts])
-    slots = fixed.encode_integers(counts)
-    hidden = counts == NOT_TWO_VALUED
+    assert design.cell_counts is not None
+    event = design.responses.get("event", np.zeros(len(design)))
+    (people,) = count_people(np.zeros(len(design), np.int64), 1, design.person)
+    (with_event,) = count_people(np.where(event > 0, 0, -1), 1, design.person)
+    in_cells, measured = design.cell_counts
+    in_cells = np.where(measured, np.minimum(in_cells, min_cell), in_cells)
+    head = [len(design), design.left_out, int(event.sum()), people, with_event]
+    counts = np.concatenate([head, in_cells])
+    slots, hidden = fixed.encode_integers(counts), counts == UNCOUNTED
     slots[hidden] = fixed.noise(int(hidden.sum()))
     return slots
 
 
-def apply_rules(layout: Layout, rules: Rules, terms: int, sites: int, total: Slots) -> Counts:
+def apply_rules(cells: CountedCells, rules: Rules, terms: int, sites: int, total: Slots) -> Counts:
     """Raises AnalysisRefused if the pooled counts break a rule."""
-    pooled = fixed.decode_counts(total)
-    rows, left_out, events, negative = pooled[:_HEAD].tolist()
-    if layout.survival:
-        require_events(events, rules, layout.responses["event"].name, ", and any grid's end")
-    if small := list(dict.fromkeys(_small_cells(layout, pooled[_HEAD:], rows, rules.min_cell))):
+    head, in_cells = np.split(fixed.decode_counts(total), [_HEAD])
+    rows, left_out, events, people, with_event = head.tolist()
+    counts = Counts(sites, rows, left_out, events, people, with_event, cells.empty(in_cells))
+    layout, cluster = cells.layout, cells.layout.roles.get("cluster")
+    if cluster and people < rules.min_cell:
         raise AnalysisRefused(
-            f"Fewer than min_cell = {rules.min_cell} pooled rows have {listing(small)}. Merge the "
-            "level with another, leave the column out, or lower min_cell under [rules]."
+            f"The usable rows are those of {people} values of cluster = {cluster!r}, each counted "
+            f"as one person, and min_cell asks for {rules.min_cell}. If they are not people, "
+            "remove cluster: so few give no standard errors."
+        )
+    if layout.survival:
+        require_events(counts, rules, layout.responses["event"].name, ", and any grid's end")
+    if len(small := np.flatnonzero(is_small(in_cells, rules.min_cell))):
+        who = f"people (values of {cluster})" if cluster else "pooled rows"
+        names = list(dict.fromkeys(cells.describe(in_cells, small)))
+        raise AnalysisRefused(
+            f"Fewer than min_cell = {rules.min_cell} {who} have {listing(names)}. Merge the "
+            "level with another, leave the term out, or lower min_cell under [rules]."
         )
     if terms > rules.max_terms_per_row * rows:
         raise AnalysisRefused(
@@ -83,19 +111,4 @@ def apply_rules(layout: Layout, rules: Rules, terms: int, sites: int, total: Slo
             f"{rules.max_terms_per_row:g} allows. Use fewer terms, set screen = "
             f"{max(1, int(rules.max_terms_per_row * rows))} or less, or raise it under [rules]."
         )
-    return Counts(sites, rows, left_out, events, negative != 0)
-
-
-def _small_cells(layout: Layout, pooled: Ints, rows: int, min_cell: int) -> Iterator[str]:
-    def small(counts: Ints) -> list[int]:
-        # An empty cell describes nobody.
-        return list(np.flatnonzero((counts > 0) & (counts < min_cell)))
-
-    for variable in layout.categorical:
-        counts, pooled = np.split(pooled, [len(variable.levels)])
-        yield from (f"{variable.name} = {variable.levels[index]}" for index in small(counts))
-    names = layout.number_columns + [variable.name for variable in layout.computed]
-    firsts = np.where(pooled == NOT_TWO_VALUED, 0, rows - pooled)
-    for side, counts in enumerate([firsts, pooled]):
-        for index in small(counts):
-            yield f"{names[index]} = {layout.pairs.get(index, (0, 1))[side]:g}"
+    return counts

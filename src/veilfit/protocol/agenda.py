@@ -8,7 +8,7 @@ from veilfit.errors import AnalysisRefused
 from veilfit.models.base import Entry, Lead, Query
 from veilfit.privacy import combined, overlap
 from veilfit.protocol import segments
-from veilfit.protocol.gate import OPENS, Gate
+from veilfit.protocol.gate import Gate
 from veilfit.protocol.segments import Total
 from veilfit.sums.fixed import SLOT_BYTES
 
@@ -20,14 +20,14 @@ class Agenda:
 
     def __init__(self, gate: Gate) -> None:
         self.study = gate.study
-        self._close_to = gate.close_to
+        self._gate = gate
         self.rounds = len(gate.totals)
         self.queries: dict[int, Query] = {}
         self.entries: dict[int, Entry] = {i: {"refused": str(r)} for i, r in gate.refused.items()}
         self._opened: list[dict[str, Entry]] = [{} for _ in self.study.models]
-        for what, totals in zip(OPENS, gate.totals, strict=False):
+        for step, totals in zip(gate.steps, gate.totals, strict=True):
             for index, total in totals.items():
-                self._count(index, what, total)
+                self._count(index, step.value, total)
         self._leads: dict[int, Lead[Entry]] = {}
         for index, counts in sorted(gate.passed.items()):
             self._leads[index] = self.study.models[index].lead(counts, len(self.study.sites))
@@ -60,10 +60,11 @@ class Agenda:
     def _entry(self, index: int) -> Entry:
         models, entry = self.study.models, self.entries[index]
         warnings = list(entry.get("warnings", ()))
-        close = [i for i in self._close_to.get(index, ()) if "refused" not in self.entries[i]]
-        if close and "refused" not in entry:
-            others = [models[other].name for other in close]
-            warnings.append(overlap.warning(others, self.study.plan.rules.min_cell))
+        if (counts := self._gate.passed.get(index)) and "refused" not in entry:
+            entry = entry | {"sites": counts.sites}
+            if others := [models[other].name for other in self._gate.gave_way_to(index)]:
+                entry["common_rows_with"] = others
+                warnings.append(overlap.common_rows_note(others, self.study.plan.rules.min_cell))
         if models[index].spend and not all(model.spend for model in models):
             warnings.append(combined.MIXED)
         opened = list(self._opened[index].values())

@@ -1,7 +1,6 @@
 """A site: it answers each message of the lead once, and only within the approved plan."""
 
 import hashlib
-from collections.abc import Sequence, Sized
 from dataclasses import dataclass, field
 
 import msgspec
@@ -29,6 +28,7 @@ from veilfit.protocol.messages import (
     Share,
     Tally,
 )
+from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import EVERYONE, LEAD, Study
 from veilfit.sums import masks
 from veilfit.sums.fixed import Slots
@@ -75,9 +75,9 @@ class Reply:
     queries: dict[int, Query] = field(default_factory=dict)
 
 
-def prepare(study: Study, table: Table) -> list[Sized]:
+def prepare(study: Study, table: Table) -> SiteRows:
     """Check a table against every analysis, before anything is sent."""
-    return [model.prepare(table) for model in study.models]
+    return SiteRows(study, table)
 
 
 class Site:
@@ -87,11 +87,13 @@ class Site:
         self,
         study: Study,
         identity: Identity,
-        rows: Sequence[Sized],
+        rows: SiteRows | None,
         state: SiteState | None = None,
     ) -> None:
         self.study = study
-        self.rows = rows
+        # A site that resumes is given its rows only when it has something to answer.
+        if rows is not None:
+            self.rows = rows
         self.pen = Pen(study, identity, study.site_number(identity.public))
         if state is None:
             keys = handshake.fresh_keys()
@@ -158,6 +160,7 @@ class Site:
         elif gate.waiting:
             gate = self._add_tallies(ask.tallies, round - 1)
             state = replace(state, gate=gate.totals)
+        self.rows.make_common(gate.passes)
         state, reply = self._tally(state, gate) if gate.waiting else self._answer(state, gate, ask)
         self.gate = gate
         return state, reply

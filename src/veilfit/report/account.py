@@ -34,7 +34,7 @@ def account(result: Document) -> Iterator[str]:
         yield "In a real study of this plan, the following would hold."
     shares = " Decrypting takes a share of the key from every site." * (result["scheme"] != "masks")
     yield (
-        f"No row leaves its site. Under the scheme \u2018{result['scheme']}\u2019, each site's "
+        f"Only sums leave a site. Under the scheme \u2018{result['scheme']}\u2019, each site's "
         f"contribution is sealed by {SEALS[result['scheme']]}, and the lead opens only totals."
         f"{shares} Every site sees the result, and the lead's queries, which can hold pooled means "
         "and coefficients. Whoever carries the messages sees the roster, and each message's "
@@ -47,9 +47,9 @@ def account(result: Document) -> Iterator[str]:
         )
         yield (
             "Totals without differential privacy protect sites, not persons. A lead who chooses "
-            "coefficients to that end can recover a row; two analyses whose rows differ by one "
-            "person reveal that person; and a term that is not zero at only one site shows that "
-            "site. The rules guard against accidents."
+            "coefficients to that end can recover a row, and so can a site that sends false "
+            "numbers; a term that is not zero at only one site shows that site. The rules guard "
+            "against accidents."
         )
     if any(subject.model in ("km", "table1") for subject in exact):
         yield (

@@ -8,7 +8,7 @@ from typing import Any
 from veilfit.plan.columns import level_key, level_label
 
 _CALL = re.compile(r"(\w+)\(\s*`?([^`(),]+?)`?\s*\)")
-_SPLINE = re.compile(r"rcs\(\s*`?([^`(),]+?)`?\s*,[^()]*\)(?:\[(\d+)\])?")
+_SPLINE = re.compile(r"rcs\(\s*`?([^`(),]+?)`?\s*,(?:[^()]|c\([^()]*\))*\)(?:\[(\d+)\])?")
 
 
 class Labels:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from veilfit.errors import listing
 from veilfit.report import numbers
 from veilfit.report.account import SEALS, is_rehearsal
 from veilfit.report.subject import MODEL_NAMES, Document, Subject, subjects
+from veilfit.report.tables.km import has_late_entry
 from veilfit.report.tables.regression import INTERCEPT, has_intervals
 
 
@@ -24,7 +26,7 @@ def _study(result: Document) -> str:
         )
     else:
         said = (
-            f"Data from {sites} sites were analysed with {software} without pooling rows. Each "
+            f"{sites} sites took part, and used {software} without pooling rows. Each "
             f"site sent sums sealed by {seal}, and only totals across sites were opened, in "
             f"{rounds}."
         )
@@ -50,13 +52,29 @@ def _analysis(subject: Subject) -> Iterator[str]:
             use = f"The baseline hazard had {numbers.counted(entry['pieces'], 'constant piece')}"
         yield f"{use}, and follow-up was censored at {end}."
     if entry.get("left_out"):
-        yield f"Rows with a missing value ({numbers.count(entry['left_out'])}) were left out."
+        yield f"{_left_out(subject)} ({numbers.count(entry['left_out'])}) were left out."
+    if others := entry.get("common_rows_with"):
+        names = listing([f"\u2018{other}\u2019" for other in others])
+        yield f"These include rows that {names} could not use, lest subtraction show a few people."
+    if "late_entrants_left_out" in entry:
+        yield "Events in the time step in which a person entered were left out."
+    if entry.get("sites", subject.result["sites"]) < subject.result["sites"]:
+        yield f"{entry['sites']} of the {subject.result['sites']} sites had a usable row."
     if spent := entry.get("privacy"):
         yield (
             "Each person's contribution was bounded and the sites added Gaussian noise, for "
             f"differential privacy at {subject.guarantee}, while no more than {spent['colluding']} "
             "of the sites collude. Counts are noisy, and estimates differ from the pooled fit's."
         )
+
+
+def _left_out(subject: Subject) -> str:
+    reasons = ["a missing value"]
+    if subject.keys.get("weights") or "trials" in subject.entry:
+        reasons.append("a weight of 0")
+    if subject.shares_baseline and has_late_entry(subject):
+        reasons.append("no time at risk on the grid")
+    return f"Rows with {' or '.join(reasons)}"
 
 
 def _table1(subject: Subject) -> Iterator[str]:
@@ -103,9 +121,14 @@ def _regression(subject: Subject) -> Iterator[str]:
         kept = len(entry["coefficients"].keys() - {INTERCEPT})
         yield f"{entry['screened_from']:,} terms were screened to {kept:,} by pooled score tests."
     yield from _penalty(subject)
+    if entry.get("merged"):
+        least = subject.result["plan"]["rules"]["min_cell"]
+        yield f"Time steps were merged until none covered fewer than {least} people."
     if subject.private and entry.get("converged") is False:
         yield "The fit had not come to rest when its fixed number of rounds ran out."
-    if not subject.private:
+    if entry.get("separated"):
+        yield f"No finite estimate exists for {listing(entry['separated'])} (separation)."
+    elif not subject.private:
         solver = "consensus ADMM" if entry.get("solver") == "admm" else "Newton's method"
         ending = "converged in" if entry["converged"] else "had not converged after"
         yield f"The fit, by {solver}, {ending} {numbers.counted(entry['iterations'], 'iteration')}."
@@ -133,6 +156,8 @@ def _intervals(subject: Subject) -> str:
     kind = subject.entry.get("se_type", "model")
     errors = {"model": "model-based", "robust": "robust (HC0)", "cluster": "cluster-robust (HC0)"}
     reference = "the t distribution" if subject.model == "linear" else "Wald's method"
+    if "df_residual" in ((subject.entry.get("tests") or {}).get("wald") or {}):
+        reference = f"the t distribution on {subject.entry['clusters'] - 1:,} degrees of freedom"
     said = f"The 95% intervals and two-sided p-values use {reference} and {errors[kind]}"
     by = f", clustered by {subject.keys['cluster']}" if kind == "cluster" else ""
     return f"{said} standard errors{by}."

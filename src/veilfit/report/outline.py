@@ -87,7 +87,10 @@ def _study(result: Document, every: list[Subject]) -> Section:
         name = f"{subject.name} ({MODEL_NAMES[subject.model]})"
         table.add(name, *(["Refused"] if subject.refused else cells))
         table.records.append({"analysis": subject.name, **sizes, "noisy": subject.private})
-    table.notes.append("A row is left out of an analysis when it misses a value that is needed.")
+    table.notes.append(
+        "A row is left out of an analysis when it misses a value that is needed, or for another "
+        "reason that the methods give."
+    )
     if any(subject.private for subject in every):
         table.notes.append("The counts of a private analysis hold noise.")
     sites = f"{result['sites']} sites: {', '.join(result['site_names'])}."

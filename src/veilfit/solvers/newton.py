@@ -23,6 +23,10 @@ _SETTLED = 1e-14
 _SETTLED_PENALIZED = 1e-11
 # The same holds here, if the decrement has been seen to fall that fast.
 _NEARLY_SETTLED = 1e-8
+# Towards an infinite estimate, each step multiplies its variance by about e.
+_GROWTH = 1.2
+# A lasso's standardised coefficient of this size is no selected term, as when a column is doubled.
+_ROUNDING = 1e-9
 
 Newton = Generator[Request, Derivatives | None, Solution]
 
@@ -58,13 +62,12 @@ def newton(
         aliased = [] if penalized else linear.aliased(at.hessian)
     size = max(abs(at.value), 1)
     settled = _SETTLED_PENALIZED if penalized else _SETTLED
-    evaluations, iterations, last_decrement = 1, 0, np.inf
+    evaluations, iterations, last_decrement, last_hessian = 1, 0, np.inf, at.hessian
 
-    def solution(converged: bool, diverging: Ints | None = None) -> Solution:
+    def solution(converged: bool, flattening: Floats | None = None) -> Solution:
         assert at is not None and aliased is not None
         hessian = at.hessian if len(working) == len(beta) else None
-        runaway = [] if diverging is None else diverging.tolist()
-        return Solution(beta, at.value, iterations, converged, hessian, aliased, runaway)
+        return Solution(beta, at.value, iterations, converged, hessian, aliased, flattening)
 
     while True:
         local = _relaxed(penalty, at.gradient, beta, working)
@@ -82,14 +85,16 @@ def newton(
             change = at.gradient @ step + step[working] @ at.hessian @ step[working] / 2
             at = at._replace(value=at.value + float(change))
             beta = beta + step
+            beta[(np.abs(beta) < _ROUNDING) & (penalty.l1 > 0)] = 0
             return solution(True)
         # Near a finite optimum the decrement is squared each time; towards an infinite one it
         # shrinks by a constant factor while the steps stay long.
         if not penalized and last_decrement / 20 < decrement < 1e-9 * size:
-            runaway = np.abs(step) > max(1e-3 * np.abs(step).max(), 1e-4)
-            if runaway.any():
-                return solution(False, np.flatnonzero(runaway))
-        last_decrement = decrement
+            free = np.ix_(*[np.delete(working, aliased)] * 2)
+            now, before = linear.inverse(at.hessian[free]), linear.inverse(last_hessian[free])
+            if np.abs(step).max() > 1e-4 and (now.diagonal() > _GROWTH * before.diagonal()).any():
+                return solution(False, now - _GROWTH * before)
+        last_decrement, last_hessian = decrement, at.hessian
         objective = at.value + local.value(beta)
         while True:
             if evaluations == max_evaluations:

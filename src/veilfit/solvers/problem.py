@@ -85,9 +85,15 @@ class Solution:
     # The loss's Hessian at the solution, if the solver saw all of it.
     hessian: Floats | None = None
     aliased: list[int] = field(default_factory=list)
-    # Terms along which the loss keeps falling without end.
-    diverging: list[int] = field(default_factory=list)
+    # Set if the loss keeps falling without end. Among the terms that are not aliased, it is the
+    # growth of the inverse Hessian: c'beta has no finite estimate where c' flattening c > 0.
+    flattening: Floats | None = None
     trace: Trace = field(default_factory=Trace)
+
+    @property
+    def at_optimum(self) -> bool:
+        """Whether `value` is the least loss, if only in the limit."""
+        return self.converged or self.flattening is not None
 
 
 class NoStart(ArithmeticError):

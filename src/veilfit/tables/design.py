@@ -1,94 +1,117 @@
 """A site's usable rows for one analysis, as a design matrix."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from veilfit.arrays import Bools, Floats, Ints
 from veilfit.plan.columns import UNDECLARED
+from veilfit.plan.formula import columns_of
 from veilfit.plan.layout import Layout
 from veilfit.plan.variables import Variable
 from veilfit.sums.fixed import LIMIT
 from veilfit.tables import cells
-from veilfit.tables.evaluate import Cells, spline_piece
+from veilfit.tables.counting import CellCounts, CountedCells
+from veilfit.tables.evaluate import Cells
+from veilfit.tables.matrix import Matrix, built_columns
 from veilfit.tables.table import Table
 
-NOT_TWO_VALUED = -1
 MAX_SHARED_STRATA = 1_000_000
-# Enough rows to show, cheaply, that most number columns have more than two values.
-_GLANCE = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    x: Floats
+    matrix: Matrix
     responses: dict[str, Floats]
     # The last variable varies fastest. Up to MAX_SHARED_STRATA, all sites number them alike.
     strata: Ints
     offset: Floats
     # By key, those of weights, cluster and holdout that the analysis names. Clusters are numbered.
     roles: dict[str, Floats]
+    # Each row's cluster, from 0. Without clusters, each row is a person.
+    person: Ints | None
     # Where each usable row stands in the table.
     rows: Ints
     left_out: int
     # The columns to blame if no row is usable.
     emptied_by: list[str]
-    # Rows at each level of each of `layout.categorical`.
-    level_counts: list[Ints]
-    # Rows at the second of two values, for `layout.number_columns` and then `layout.computed`.
-    pair_counts: Ints
+    # The people in each of the gate's cells, if they were asked for.
+    cell_counts: CellCounts | None
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def x(self) -> Floats:
+        return self.matrix.whole()
 
-def build_design(layout: Layout, table: Table, without: Ints | None = None) -> Design:
+
+def build_design(layout: Layout, table: Table, counted: CountedCells | None = None) -> Design:
     """Rejects any cell or term that the analysis cannot use.
 
-    Rows that miss a cell, have a weight of zero or are listed in `without` are left out.
+    Rows that miss a value or have a weight of zero are left out.
     """
     table.positions([node.value for node in layout.formula.removed if node.kind == "column"])
     table.positions(layout.formula.columns)
-    numbers = cells.numbers(table, layout.number_columns, layout.dictionary)
-    codes = {c: cells.codes(table, c, layout.dictionary[c]) for c in layout.level_columns}
+    read = Cells(
+        cells.numbers(table, layout.number_columns, layout.dictionary),
+        {name: index for index, name in enumerate(layout.number_columns)},
+        {c: cells.codes(table, c, layout.dictionary[c]) for c in layout.level_columns},
+        layout.dictionary,
+    )
     roles = {key: _role(key, layout, table) for key in layout.roles}
-    uncoded = [c == cells.MISSING for c in codes.values()]
+    if layout.trials:
+        roles["weights"] = _weights(read.values(layout.trials.node), layout.trials.name, table)
     # One cheap pass finds the columns that may hold a gap or a value too large for a sum.
     with np.errstate(over="ignore"):
-        doubtful = np.flatnonzero(~(np.einsum("ij,ij->j", numbers, numbers) < LIMIT**2)).tolist()
-    empty = [np.isnan(numbers[:, column]) for column in doubtful]
-    flags = [*empty, *uncoded, *map(np.isnan, roles.values())]
-    gaps = np.array(flags, bool).reshape(len(flags), len(numbers)).T
-    names = [*(layout.number_columns[c] for c in doubtful), *codes]
-    names += [name + ", or weights of 0" * (key == "weights") for key, name in layout.roles.items()]
-    complete = np.asarray(~gaps.any(axis=1))
-    if without is not None:
-        complete[without] = False
-    for name, column in zip(names, doubtful, strict=False):
-        at_fault = np.flatnonzero((np.abs(numbers[:, column]) >= LIMIT) & complete)
-        _reject_size(table, name, numbers[at_fault, column], at_fault)
+        squares = np.einsum("ij,ij->j", read.numbers, read.numbers)
+    doubtful = [layout.number_columns[c] for c in np.flatnonzero(~(squares < LIMIT**2))]
+    gaps = _gaps(layout, read, doubtful, roles)
+    complete = np.ones(len(read.numbers), bool)
+    for gap in gaps.values():
+        complete &= ~gap
+    for name in doubtful:
+        column = read.numbers[:, read.position[name]]
+        at_fault = np.flatnonzero((np.abs(column) >= LIMIT) & complete)
+        _reject_size(table, name, column[at_fault], at_fault)
         complete[at_fault] = False
+
     rows = np.flatnonzero(complete)
-    if len(rows) < len(numbers):
-        numbers = numbers.T.take(rows, axis=1).T
-        codes = {name: column[rows] for name, column in codes.items()}
-    position = {name: index for index, name in enumerate(layout.number_columns)}
-    builder = _Builder(layout, table, rows, Cells(numbers, position, codes, layout.dictionary))
+    if len(rows) < len(complete):
+        read, roles = read.take(rows), {key: values[rows] for key, values in roles.items()}
+    builder, person = _Builder(layout, table, rows, read), None
+    if "cluster" in roles:
+        person = np.unique(roles["cluster"], return_inverse=True)[1]
     return Design(
-        x=builder.matrix(),
+        matrix=builder.matrix(),
         responses=builder.responses(),
         strata=builder.strata(),
         offset=sum(map(builder.values, layout.offsets), np.broadcast_to(0.0, len(rows))),
-        roles={key: values[rows] for key, values in roles.items()},
+        roles=roles,
+        person=person,
         rows=rows,
-        left_out=len(gaps) - len(rows),
-        emptied_by=[] if len(rows) else _blame(gaps, names),
-        level_counts=[
-            np.bincount(builder.levels(variable), minlength=len(variable.levels))
-            for variable in layout.categorical
-        ],
-        pair_counts=builder.pair_counts(),
+        left_out=len(complete) - len(rows),
+        emptied_by=[] if len(rows) else _blame(gaps),
+        cell_counts=counted.count(read.numbers, builder.as_known, person) if counted else None,
     )
+
+
+def _gaps(
+    layout: Layout, read: Cells, doubtful: list[str], roles: dict[str, Floats]
+) -> dict[str, Bools]:
+    """The rows that each column or expression leaves out."""
+    gaps = {name: np.isnan(read.numbers[:, read.position[name]]) for name in doubtful}
+    gaps |= {name: codes == cells.MISSING for name, codes in read.codes.items()}
+    if optional := layout.optional_columns:
+        gaps = {name: gap for name, gap in gaps.items() if name not in optional}
+        for variable in layout.every_variable:
+            if optional.intersection(columns_of([variable.node])):
+                gaps[variable.name] = read.missing(variable.node, read.values(variable.node))
+    for key, values in roles.items():
+        name = layout.roles.get(key, "the trials")
+        gaps[f"{name}, or weights of 0" if key == "weights" else name] = np.isnan(values)
+    return gaps
 
 
 def _role(key: str, layout: Layout, table: Table) -> Floats:
@@ -96,8 +119,10 @@ def _role(key: str, layout: Layout, table: Table) -> Floats:
     if key == "cluster":
         return cells.identifiers(table, name, layout.dictionary.get(name, UNDECLARED))
     values = cells.numbers(table, [name], layout.dictionary)[:, 0]
-    if key != "weights":
-        return values
+    return _weights(values, name, table) if key == "weights" else values
+
+
+def _weights(values: Floats, name: str, table: Table) -> Floats:
     if len(negative := np.flatnonzero(values < 0)):
         table.reject(
             f"the weight {name} is {values[negative[0]]:g}, and no weight may be negative. "
@@ -126,32 +151,32 @@ class _Builder:
             self.known[variable.name] = self.in_range(values, variable.name)
         return self.known[variable.name]
 
+    def as_known(self, variable: Variable) -> Floats:
+        """Also for a comparison inside a term, which may have no value in a usable row."""
+        if variable.kind == "factor" or variable.name in self.known:
+            return self.values(variable)
+        return self.usable.values(variable.node)
+
     def levels(self, variable: Variable) -> Ints:
         if variable.kind == "logical":
             return self.values(variable).astype(np.int64)
         return self.usable.levels(variable)
 
-    def matrix(self) -> Floats:
-        layout, numbers = self.layout, self.usable.numbers
-        plain = list(layout.plain.values())
-        if plain and plain == list(range(plain[0], plain[0] + len(layout.names))):
-            return numbers[:, plain[0] : plain[-1] + 1]
-        x = np.empty((len(self.rows), len(layout.names)), order="F")
-        built = sorted(set(range(len(layout.names))).difference(layout.plain))
-        used = {position for column in built for position, _ in layout.parts[column]}
-        codes = {i: self.levels(layout.variables[i]) for i in used if layout.variables[i].levels}
-        for column, position in layout.plain.items():
-            x[:, column] = numbers[:, position]
+    def matrix(self) -> Matrix:
+        layout, built = self.layout, built_columns(self.layout)
+        inputs: dict[int, Floats | Ints] = {}
+        for position in sorted({i for column in built for i, _ in layout.parts[column]}):
+            variable = layout.variables[position]
+            inputs[position] = self.levels(variable) if variable.levels else self.values(variable)
+        sizes = {
+            position: _largest_part(layout.variables[position], values)
+            for position, values in inputs.items()
+        }
+        matrix = Matrix(layout, self.usable.numbers, inputs)
         for column in built:
-            product = np.ones(len(x))
-            for position, piece in layout.parts[column]:
-                variable = layout.variables[position]
-                if variable.levels:
-                    product *= codes[position] == piece
-                else:
-                    product *= spline_piece(self.values(variable), variable.knots, piece)
-            x[:, column] = self.in_range(product, layout.names[column])
-        return x
+            if math.prod(sizes[position] for position, _ in layout.parts[column]) >= LIMIT:
+                self.in_range(matrix.column(column), layout.names[column])
+        return matrix
 
     def responses(self) -> dict[str, Floats]:
         found = {role: self.values(v).copy() for role, v in self.layout.responses.items()}
@@ -170,7 +195,24 @@ class _Builder:
                 "times, or remove the row.",
                 self.rows[backwards],
             )
+        if self.layout.time_terms:
+            self.require_split_rows(found["start"], found["time"], found["event"] == 1)
         return found
+
+    def require_split_rows(self, start: Floats, stop: Floats, event: Bools) -> None:
+        """A term may use a row's stop time only where that is the time of each event it meets."""
+        strata, spanning = self.strata(), np.zeros(len(stop), bool)
+        for stratum in np.unique(strata[event]):
+            own = strata == stratum
+            times = np.unique(stop[own & event])
+            before_stop = np.searchsorted(times, stop[own])
+            spanning[own] = before_stop > np.searchsorted(times, start[own], side="right")
+        self.table.reject(
+            f"{self.layout.time_terms[0]} uses the row's stop time, but another row's event falls "
+            "before that, so the term would predict the row's own end. Use the start time, or "
+            "split the rows at every event time.",
+            self.rows[spanning],
+        )
 
     def strata(self) -> Ints:
         strata, count = np.broadcast_to(np.int64(0), len(self.rows)), 1
@@ -180,15 +222,6 @@ class _Builder:
             if count > MAX_SHARED_STRATA:
                 strata = np.unique(strata, return_inverse=True)[1]
         return strata
-
-    def pair_counts(self) -> Ints:
-        pairs = np.tile([0.0, 1.0], (len(self.layout.number_columns), 1))
-        for position, pair in self.layout.pairs.items():
-            pairs[position] = pair
-        counts = [_count_second(self.usable.numbers, pairs)]
-        truth = np.array([[0.0, 1.0]])
-        counts += [_count_second(self.values(v)[:, None], truth) for v in self.layout.computed]
-        return np.concatenate(counts)
 
     def in_range(self, values: Floats, name: str) -> Floats:
         """In a check, which goes on after a problem, the values at fault become zero."""
@@ -212,18 +245,14 @@ def _reject_size(table: Table, name: str, values: Floats, rows: Ints) -> None:
     table.reject(f"{name} is {values[0]:g}, {problem}", rows)
 
 
-def _count_second(matrix: Floats, pairs: Floats) -> Ints:
-    counts = np.full(len(pairs), NOT_TWO_VALUED)
-    glance = matrix[:_GLANCE]
-    for column in np.flatnonzero(((glance == pairs[:, 0]) | (glance == pairs[:, 1])).all(axis=0)):
-        firsts, seconds = (np.count_nonzero(matrix[:, column] == v) for v in pairs[column])
-        if firsts + seconds == len(matrix):
-            counts[column] = seconds
-    return counts
+def _largest_part(variable: Variable, values: Floats | Ints) -> float:
+    """No factor that the variable gives a column is larger in size."""
+    if variable.levels:
+        return 1
+    return math.inf if variable.knots else max(1, float(np.abs(values).max(initial=0)))
 
 
-def _blame(gaps: Bools, names: list[str]) -> list[str]:
-    if not len(gaps):
-        return []
-    blamed = gaps.all(axis=0) if gaps.all(axis=0).any() else gaps.any(axis=0)
-    return [names[index] for index in np.flatnonzero(blamed)]
+def _blame(gaps: dict[str, Bools]) -> list[str]:
+    """The columns that are empty throughout, or else all that have a gap."""
+    empty = [name for name, gap in gaps.items() if len(gap) and gap.all()]
+    return empty or [name for name, gap in gaps.items() if gap.any()]

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from veilfit.arrays import Floats, Ints
+from veilfit.arrays import Bools, Floats, Ints
 from veilfit.plan.columns import Dictionary, level_key
+from veilfit.plan.formula import columns_of
 from veilfit.plan.syntax import Node
 from veilfit.plan.variables import Variable, level_test
+from veilfit.tables.cells import MISSING
 
 _FUNCTIONS: dict[str, Callable[[Floats], Any]] = {
     "log": np.log,
@@ -40,11 +42,13 @@ _OPERATORS: dict[str, Callable[[Floats, Floats], Any]] = {
     "&": np.logical_and,
     "|": np.logical_or,
 }
+# As in R, one operand with this truth value settles the result, even if the other is missing.
+_SETTLES = {"&": 0.0, "|": 1.0}
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows without a missing cell. `numbers` has the column of a name at `position[name]`."""
+    """Rows' cells. `numbers` has the column of a name at `position[name]`."""
 
     numbers: Floats
     position: Mapping[str, int]
@@ -52,22 +56,41 @@ class Cells:
     dictionary: Dictionary
 
     def values(self, node: Node) -> Floats:
-        """An expression's value in each row. Truth is 1 or 0; what is undefined is NaN."""
+        """An expression's value in each row. Truth is 1 or 0, and NaN is missing or undefined."""
         if test := level_test(node, self.dictionary):
-            same = self.codes[test[0]] == test[1]
-            return np.asarray(same == (node.operators == ("==",)), np.float64)
+            codes = self.codes[test[0]]
+            holds = (codes == test[1]) == (node.operators == ("==",))
+            return np.where(codes == MISSING, np.nan, holds)
         if node.kind == "number":
             return np.full(len(self.numbers), float(node.value))
         if node.kind == "column":
             if node.value in self.position:
                 return self.numbers[:, self.position[node.value]]
-            return self._category_numbers(node.value)[self.codes[node.value]]
+            codes = self.codes[node.value]
+            return np.where(codes == MISSING, np.nan, self._category_numbers(node.value)[codes])
         result = self.values(node.children[0])
         if node.kind != "chain":
             return _apply(_FUNCTIONS[node.value], result)
         for operator, operand in zip(node.operators, node.children[1:], strict=True):
-            result = _apply(_OPERATORS[operator], result, self.values(operand))
+            sides = result, self.values(operand)
+            result = _apply(_OPERATORS[operator], *sides)
+            for side in sides if operator in _SETTLES else ():
+                result[np.sign(np.abs(side)) == _SETTLES[operator]] = _SETTLES[operator]
         return result
+
+    def missing(self, node: Node, values: Floats) -> Bools:
+        """Where the expression's `values` are NaN for lack of a cell, and not by its arithmetic."""
+        lacking = np.zeros(len(values), bool)
+        for name in columns_of([node]):
+            if name in self.position:
+                lacking |= np.isnan(self.numbers[:, self.position[name]])
+            else:
+                lacking |= self.codes[name] == MISSING
+        return lacking & np.isnan(values)
+
+    def take(self, rows: Ints) -> "Cells":
+        codes = {name: column[rows] for name, column in self.codes.items()}
+        return Cells(self.numbers.T.take(rows, axis=1).T, self.position, codes, self.dictionary)
 
     def levels(self, variable: Variable) -> Ints:
         """Each row's index among a factor's levels."""

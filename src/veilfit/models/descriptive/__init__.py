@@ -14,7 +14,7 @@ from veilfit.plan.schema import Plan
 
 def build(analysis: KmAnalysis | Table1Analysis, plan: Plan) -> Model[Any]:
     private = analysis.epsilon is not None
-    if analysis.cluster is not None and not private:
+    if analysis.cluster is not None and not private and analysis.model != "km":
         raise PlanError(
             f"Without epsilon, {analysis.model} counts rows and has no use for cluster. Remove it."
         )

@@ -117,8 +117,13 @@ class BaselineModel(Model[Cohort]):
     def why_empty(self, rows: Cohort) -> list[str]:
         return columns_of([self.formula.response]) if rows.left_out else []
 
-    def usable(self, rows: Cohort) -> Ints:
-        return rows.rows
+    @property
+    def summed_columns(self) -> list[set[str]]:
+        nodes = [self.formula.response, *(variable.node for variable in self.variables)]
+        return [set(columns_of([node])) for node in nodes]
+
+    def used_rows(self, rows: Cohort) -> list[Ints]:
+        return [rows.rows, *(rows.rows[~np.isnan(values)] for values in rows.values)]
 
 
 def _variable(node: Node, dictionary: Dictionary) -> Variable:

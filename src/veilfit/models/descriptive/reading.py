@@ -25,10 +25,9 @@ def read_variable(variable: Variable, table: Table, dictionary: Dictionary) -> F
     }
     names = [name for name in columns if name not in codes]
     numbers = cells.numbers(table, names, dictionary)
-    gaps = np.column_stack([np.isnan(numbers), *(c == cells.MISSING for c in codes.values())])
-    missing = gaps.any(axis=1)
-    position = {name: index for index, name in enumerate(names)}
-    values = Cells(numbers, position, codes, dictionary).values(variable.node)
+    read = Cells(numbers, {name: index for index, name in enumerate(names)}, codes, dictionary)
+    values = read.values(variable.node)
+    missing = read.missing(variable.node, values)
     unfit = ~missing & ~(np.abs(values) < LIMIT)
     if len(rows := np.flatnonzero(unfit)):
         table.reject(

@@ -6,6 +6,8 @@ Nothing here sees a row.
 import math
 from abc import abstractmethod
 from collections import Counter
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from veilfit.models.regression.queries import (
     MAX_SLOTS,
     Basis,
     Census,
+    Concentration,
     Deal,
     Evaluate,
     Guess,
@@ -37,12 +40,15 @@ from veilfit.models.regression.queries import (
 )
 from veilfit.models.regression.sample import Sample
 from veilfit.plan.analyses.regression import FOLDS, RegressionAnalysis
+from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.layout import INTERCEPT
 from veilfit.plan.schema import Plan
+from veilfit.privacy.concentration import COUNTS_PER_TERM
 from veilfit.privacy.rules import Counts
 from veilfit.solvers import admm
 from veilfit.solvers.linear import triangle_size
 from veilfit.solvers.newton import MAX_EVALUATIONS, MAX_HESSIAN_TERMS
+from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
 
 # The points on a cross-validation's path.
@@ -61,6 +67,7 @@ class Allowance(FormulaModel[Sample]):
         super().__init__(analysis, plan)
         self.analysis = analysis
         self.intercept = self.layout.intercept
+        self.weighted = bool(analysis.weights or self.layout.trials)
         self.names = [INTERCEPT] * self.intercept + self.layout.names
         self.screens = self.counted_terms < len(self.layout.names)
         self.by_admm = analysis.solver == "admm"
@@ -81,7 +88,7 @@ class Allowance(FormulaModel[Sample]):
         """What, besides the terms, has its moments opened."""
 
     @abstractmethod
-    def inspected(self, terms: int) -> int:
+    def inspected(self, terms: int, robust: bool) -> int:
         """The length of the answer to Inspect, or zero if the plan needs none."""
 
     @property
@@ -93,8 +100,39 @@ class Allowance(FormulaModel[Sample]):
         return self.counted_terms + self.intercept
 
     @property
+    def has_tests(self) -> bool:
+        """Errors and tests would ignore a penalty, or the choice that screening made."""
+        return not (self.analysis.penalized or self.screens)
+
+    @property
+    def may_turn_robust(self) -> bool:
+        """Weights that are not whole make the errors robust, unless the plan says not to."""
+        return self.weighted and self.analysis.robust is None and self.has_tests
+
+    @property
     def sandwich(self) -> bool:
-        return bool(self.analysis.robust or self.analysis.cluster) and not self.analysis.penalized
+        """Whether the errors are robust, or may turn out to be."""
+        asked = self.analysis.robust or self.analysis.cluster
+        return bool(asked and self.has_tests) or self.may_turn_robust
+
+    @cached_property
+    def measured_terms(self) -> list[int]:
+        """The design's columns that hold a measurement. The gate counts the people in the rest."""
+        declared, variables = self.layout.dictionary, self.layout.variables
+        counted = [
+            v.levels or len(declared.get(v.name, UNDECLARED).values or ()) == 2 for v in variables
+        ]
+        parts = enumerate(self.layout.parts)
+        return [column for column, own in parts if not all(counted[i] for i, _ in own)]
+
+    @property
+    def measured_summaries(self) -> list[str]:
+        """What else a few people could dominate."""
+        return ["weight"] * self.weighted
+
+    @property
+    def checks_concentration(self) -> bool:
+        return self.rules.min_cell > 1 and bool(self.measured_terms or self.measured_summaries)
 
     @property
     def fit_slots(self) -> int:
@@ -111,7 +149,8 @@ class Allowance(FormulaModel[Sample]):
     @property
     def refits_terms(self) -> bool:
         """Whether a model without each wide term fits into the same rounds."""
-        return len(self.wide_terms) * self.fit_slots <= _ROUND_SLOTS
+        likelihood_holds = self.has_tests and not self.analysis.cluster
+        return likelihood_holds and len(self.wide_terms) * self.fit_slots <= _ROUND_SLOTS
 
     @property
     def lanes(self) -> int:
@@ -146,63 +185,69 @@ class Allowance(FormulaModel[Sample]):
         keys, fitting = self.analysis, self.fitting_rounds
         return {
             Moments: 1,
-            Spread: int(bool(keys.weights and keys.penalized and keys.standardize)),
+            Concentration: int(self.checks_concentration),
+            Spread: int(bool(self.weighted and keys.penalized and keys.standardize)),
             Screen: int(self.screens),
             Deal: int(bool(self.folds)),
             **fitting,
             Several: sum(fitting.values()) * (self.most_fits > 1),
-            Inspect: int(self.inspected(1) > 0),
+            Inspect: int(self.inspected(1, self.sandwich) > 0),
         }
 
     def pass_gate(self, sites: int, total: Slots) -> Counts:
-        counts = super().pass_gate(sites, total)
-        if counts.rows < self.folds * self.rules.min_cell:
+        counts = super().pass_gate(sites, total[:-1])
+        if counts.people < self.folds * self.rules.min_cell:
+            who = "people" if self.analysis.cluster else "rows"
             raise AnalysisRefused(
-                f"{counts.rows:,} rows in {self.folds} folds leave fewer than min_cell = "
-                f"{self.rules.min_cell} rows in a fold. Use fewer folds, or give l1 a number."
+                f"{counts.people:,} {who} in {self.folds} folds leave fewer than min_cell = "
+                f"{self.rules.min_cell} {who} in a fold. Use fewer folds, or give l1 a number."
             )
-        return counts
+        return replace(counts, concentrated=fixed.decode_counts(total[-1:]).item() != 0)
 
     def length(self, query: Query) -> int:
         match query:
             case Moments():
                 return moments.SLOTS_PER_COLUMN * (len(self.layout.names) + len(self.summaries))
+            case Concentration(basis):
+                return COUNTS_PER_TERM * (len(basis.terms) + len(self.measured_summaries))
             case Spread(basis) | Screen(basis):
                 return 2 * len(basis.terms)
             case Deal():
                 return self.folds
             case Guess(basis):
                 return 1 + len(basis.terms) + triangle_size(len(basis.terms))
-            case Evaluate(_, beta, working):
-                hazards = self.hazard_slots * (1 + len(working))
+            case Evaluate(_, beta, working, _, estimate):
+                hazards = len(estimate) * (1 + len(working))
                 return 1 + len(beta) + triangle_size(len(working)) + hazards
-            case Propose(_, z):
-                return 2 + len(z) + self.hazard_slots
+            case Propose(_, z, hazards=estimate):
+                return 2 + len(z) + len(estimate)
             case Several(parts):
                 return sum(1 + self.length(part) for part in parts)
-            case Inspect(_, beta):
-                return self.inspected(len(beta))
+            case Inspect(_, beta, robust):
+                return self.inspected(len(beta), robust)
         raise OutsidePlan
 
     def admit(self, query: Query, asked: Memory) -> int:
         match query:
             case Spread(basis) | Screen(basis):
                 self.admit_basis(basis)
+            case Concentration(basis, people, others):
+                self.admit_basis(basis)
+                require_reals(others, 2 * len(self.measured_summaries))
+                require(people > 0)
             case Deal(basis):
                 self.admit_basis(basis)
                 asked["dealt"] = np.ones(1)
-            case Census(basis, fold):
-                self.admit_fit(basis, fold, asked)
-            case Guess(basis):
+            case Census(basis) | Guess(basis):
                 self.admit_fit(basis, ALL_ROWS, asked)
             case Evaluate(basis, beta, working, fold, hazards):
                 require_reals(beta, self.admit_fit(basis, fold, asked))
-                require_reals(hazards, self.hazard_slots)
+                require_reals(hazards, self.hazard_slots * bool(len(basis.steps)))
                 require_indices(working, len(beta))
                 require(len(working) <= (MAX_HESSIAN_TERMS if self.opens_hessian else 1))
             case Propose(basis, z, rho, fold, hazards, track):
                 require_reals(z, self.admit_fit(basis, fold, asked))
-                require_reals(hazards, self.hazard_slots)
+                require_reals(hazards, self.hazard_slots * bool(len(basis.steps)))
                 require(0 < rho < np.inf and self.analysis.rho in (None, rho))
                 require(0 <= track < self.most_fits)
             case Several(parts):
@@ -211,7 +256,8 @@ class Allowance(FormulaModel[Sample]):
                 for part in parts:
                     require(allowance.get(type(part)))
                     self.admit(part, asked)
-            case Inspect(basis, beta, (centre, scale), hazards):
+            case Inspect(basis, beta, robust, (centre, scale), hazards):
+                require(self.sandwich or not robust)
                 require_reals(beta, self.admit_fit(basis, ALL_ROWS, asked))
                 require_reals(hazards, self.hazard_slots * (not self.analysis.penalized))
                 require(math.isfinite(centre) and 0 < scale < np.inf)
@@ -223,12 +269,15 @@ class Allowance(FormulaModel[Sample]):
         require_reals(basis.centre, len(basis.terms))
         require_reals(basis.scale, len(basis.terms))
         require((basis.scale > 0).all() and math.isfinite(basis.origin))
+        require(self.hazard_slots or not len(basis.steps))
         require(0 < basis.unit < np.inf and 0 < basis.weight < np.inf)
 
     def admit_fit(self, basis: Basis, fold: int, asked: Memory) -> int:
         """The first query with a term fixes the screened ones; later queries may only drop some."""
         self.admit_basis(basis)
         require(fold == ALL_ROWS or (0 <= fold < self.folds and "dealt" in asked))
+        # A fold's totals for one step could cover one person.
+        require(fold == ALL_ROWS or not len(basis.steps))
         terms = basis.terms[basis.terms >= self.intercept]
         require(len(terms) <= self.counted_terms)
         if self.screens and len(terms):

@@ -42,16 +42,10 @@ class Cox(Regression):
             raise PlanError("A Cox formula starts with Surv(time, event) ~.")
         if not self.layout.names:
             raise PlanError("A Cox formula needs a term after the ~.")
-        # As in R, weights that are not whole make the errors robust, unless the plan says not to.
-        self.may_turn_robust = bool(analysis.weights) and analysis.robust is None
-
-    @property
-    def sandwich(self) -> bool:
-        return super().sandwich or (self.may_turn_robust and not self.analysis.penalized)
 
     @property
     def summaries(self) -> list[str]:
-        weights = ["weight", "outcome", "fractional"] * bool(self.analysis.weights)
+        weights = ["weight", "outcome", "fractional weight"] * self.weighted
         return [
             *["time"] * (not self.analysis.penalized),
             *weights,
@@ -59,12 +53,9 @@ class Cox(Regression):
         ]
 
     def summarize(self, design: Design, name: str) -> Floats:
-        if name in ("time", "offset"):
-            return design.responses["time"] if name == "time" else design.offset
-        weights = design.roles["weights"]
-        if name == "fractional":
-            return np.sign(weights % 1)
-        return weights if name == "weight" else weights * design.responses["event"]
+        if name == "outcome":
+            return design.roles["weights"] * design.responses["event"]
+        return design.responses["time"] if name == "time" else super().summarize(design, name)
 
     def prepare(self, table: Table) -> Sample:
         return Sample(self.build_design(table), intercept=False)
@@ -86,9 +77,9 @@ class Cox(Regression):
         x, zero = rows.matrix(basis, loss.order), loss.at(np.zeros(len(loss.order)))
         yield np.array([zero.slope @ x, zero.hessian_diagonal(x)])
 
-    def inspected(self, terms: int) -> int:
+    def inspected(self, terms: int, robust: bool) -> int:
         triangle = linear.triangle_size(terms)
-        checks = terms + len(POWERS) * triangle + self.sandwich * (1 + triangle)
+        checks = terms + len(POWERS) * triangle + robust * triangle
         return 2 + checks * (not self.analysis.penalized)
 
     def inspect(self, rows: Sample, query: Inspect, desk: Desk) -> list[Floats]:
@@ -102,15 +93,13 @@ class Cox(Regression):
         informations -= timed_means(at.mean_factors(x), clock, x.shape[1])
         means = Means(at.hazards)
         by_term = (means.of_term(*loss.sets.sums(at.risk * column, at.scales)) for column in x.T)
-        robust = self.robust_sums(rows, at, x, by_term)
+        robust = self.robust_sums(rows, at, x, by_term) if query.robust else []
         return [pairs, score, *map(linear.triangle, informations), *robust]
 
     def robust_sums(
         self, rows: Sample, at: Expected, x: Floats, means: Iterable[tuple[Floats, Floats, Floats]]
     ) -> list[Floats]:
-        if not self.sandwich:
-            return []
-        clusters = rows.design.roles.get("cluster")
+        clusters = rows.design.person
         members = None if clusters is None else clusters[at.rows.order]
         return score_products(at.score_residuals(x, means), members)
 
@@ -122,32 +111,30 @@ class Cox(Regression):
 
     def last_sums(self, fit: Fit, clock: tuple[float, float]) -> Lead[tuple[Floats, Floats, Entry]]:
         """The total of Inspect, what to take off its informations, and more for the entry."""
-        total = required((yield Inspect(fit.basis, fit.beta, clock)))
+        total = required((yield Inspect(fit.basis, fit.beta, self.is_robust(fit), clock)))
         strata = ["site", *(variable.name for variable in self.layout.strata)]
-        return fixed.decode(total), np.zeros(()), {"stratified_by": strata}
+        entry = {"stratified_by": strata, "events": fit.pooled.counts.events}
+        return fixed.decode(total), np.zeros(()), entry
+
+    def event_weight(self, fit: Fit) -> float:
+        return fit.pooled.total("outcome")
 
     def conclude(self, fit: Fit) -> Lead[Entry]:
         pooled, terms, weight = fit.pooled, len(fit.beta), fit.basis.weight
         centre, scale = pooled.summaries.get("time", (0.0, 1.0))
         sums, means, entry = yield from self.last_sums(fit, (centre, scale or 1.0))
         # Scaled weights scale the denominators too.
-        loglik = -weight * fit.value - math.log(weight) * pooled.total("outcome")
-        entry |= {"events": pooled.counts.events, "ties": self.ties, "loglik": loglik}
+        loglik = -weight * fit.value - math.log(weight) * self.event_weight(fit)
+        entry |= {"ties": self.ties, "loglik": loglik}
         entry["concordance"] = float(sums[0] / sums[1]) if sums[1] > 1e-9 else None
-        if pooled.counts.negative_times:
-            time = self.layout.responses["time"].name
-            entry.setdefault("warnings", []).append(
-                f"Some follow-up times ({time}) are below zero."
-            )
         if self.analysis.penalized:
             return entry
         size = linear.triangle_size(terms)
         _, score, *triangles, robust = np.split(sums, np.cumsum([2, terms, size, size, size]))
         informations = np.array([linear.from_triangle(t, terms) for t in triangles]) - means
         fit.information = informations[0]
-        if super().sandwich or (self.sandwich and pooled.average("fractional")):
-            fit.score_products = linear.from_triangle(robust[1:], terms)
-            entry |= {"clusters": round(robust[0])} if self.analysis.cluster else {}
+        if self.is_robust(fit):
+            fit.score_products = linear.from_triangle(robust, terms)
         entry |= {"deviance": -2 * loglik, "aic": 2 * (terms - loglik)}
         return entry | {"proportional_hazards": self.test_hazards(fit, score, informations)}
 

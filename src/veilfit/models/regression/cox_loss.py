@@ -41,11 +41,14 @@ class SortedRows:
     # The time of each group.
     times: Floats
 
-    def sort(self, order: Ints, event: Bools, offset: Floats, weights: Floats | None) -> None:
-        self.order, self.event = order, event[order]
+    def sort(
+        self, order: Ints, events: Bools | Ints, offset: Floats, weights: Floats | None
+    ) -> None:
+        self.order, self.events = order, events[order]
+        self.event: Bools = self.events.astype(bool, copy=False)
         self.offset = offset[order] if offset.any() else np.broadcast_to(0.0, len(order))
         self.weights = np.ones(len(order)) if weights is None else weights[order]
-        self.observed = self.weights * self.event
+        self.observed = self.weights * self.events
 
 
 class CoxLoss(SortedRows):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from veilfit.arrays import Floats
 from veilfit.errors import AnalysisRefused
@@ -46,7 +47,9 @@ def cross_validate(
             "clusters, or give l1 a number."
         )
     start, penalties = yield from _penalties(model, channel, pooled)
-    opened = yield from together([model.open_channel(basis, fold) for fold in folds], model.length)
+    # A fold's part of a shared baseline's step could be one person, so sites keep their own here.
+    within_sites = structs.replace(basis, steps=np.zeros(0))
+    opened = [Channel(within_sites, fold) for fold in folds]
 
     def lane(line: Channel, steps: list[int]) -> Lead[list[Solution]]:
         # A fit to fewer rows gets as much less penalty.
@@ -65,7 +68,7 @@ def cross_validate(
     solved = [fit for found in (yield from together(lanes, model.length)) for fit in found]
     path, trained = solved[:PENALTIES], solved[PENALTIES:]
 
-    requests = [replace(channel).evaluate(Request(fit.beta, np.arange(0))) for fit in trained]
+    requests = [Channel(within_sites).evaluate(Request(fit.beta, np.arange(0))) for fit in trained]
     whole = yield from together(requests, model.length)
     held_out = [required(at).value - fit.value for at, fit in zip(whole, trained, strict=True)]
     errors = 2 * basis.unit**2 * np.reshape(held_out, (len(folds), -1)) / sizes[folds, None]

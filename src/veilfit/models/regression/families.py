@@ -40,12 +40,18 @@ class Linear(_Streaming):
 
     @property
     def summaries(self) -> list[str]:
-        return ["outcome", *["weight", "log weight"] * bool(self.analysis.weights)]
+        return ["outcome", *self.weight_summaries, *["log weight"] * self.weighted]
+
+    @property
+    def measured_summaries(self) -> list[str]:
+        return super().measured_summaries + ["outcome"] * (self.outcome.node.kind != "column")
 
     def summarize(self, design: Design, name: str) -> Floats:
         if name == "outcome":
             return design.responses["y"] - design.offset
-        return design.roles["weights"] if name == "weight" else np.log(design.roles["weights"])
+        if name == "log weight":
+            return np.log(design.roles["weights"])
+        return super().summarize(design, name)
 
     def check_outcome(self, design: Design, table: Table) -> None:
         """Any number will do."""
@@ -85,9 +91,7 @@ class Linear(_Streaming):
             raise AnalysisRefused("There are as many terms as rows. Use fewer terms, or set l2.")
         unexplained = entry["deviance"] / entry["null_deviance"] if entry["null_deviance"] else 1
         if unexplained < 1e-18:
-            entry["warnings"] = [
-                "The fit is all but perfect, so its errors and tests mean nothing."
-            ]
+            entry["warnings"] = ["The fit is all but perfect, so its errors are those of rounding."]
         rows = fit.pooled.counts.rows - self.intercept
         return entry | {
             "sigma": math.sqrt(entry["deviance"] / fit.df_residual),
@@ -101,30 +105,37 @@ class _Counted(_Streaming):
 
     @property
     def summaries(self) -> list[str]:
-        weight, offset = bool(self.analysis.weights), bool(self.layout.offsets)
-        return ["outcome", *["weight"] * weight, *["offset"] * offset]
+        return ["outcome", *self.weight_summaries, *["offset"] * bool(self.layout.offsets)]
 
     def summarize(self, design: Design, name: str) -> Floats:
         if name == "outcome":
             return design.responses["y"] * design.roles.get("weights", 1)
-        return design.roles["weights"] if name == "weight" else design.offset
+        if name == "fractional":
+            return np.sign(design.responses["y"] % 1)
+        return super().summarize(design, name)
 
     def pass_gate(self, sites: int, total: Slots) -> Counts:
         counts = super().pass_gate(sites, total)
-        require_events(counts.events, self.rules, self.outcome.name)
+        require_events(counts, self.rules, self.outcome.name)
         return counts
 
 
 class Logistic(_Counted):
     def __init__(self, analysis: GlmAnalysis, plan: Plan) -> None:
         super().__init__(analysis, plan)
-        self.sums_loglik = analysis.weights is not None
+        self.sums_loglik = self.weighted
+
+    @property
+    def summaries(self) -> list[str]:
+        return [*super().summaries, *["fractional"] * self.weighted]
 
     def check_outcome(self, design: Design, table: Table) -> None:
         y, name = design.responses["y"], self.outcome.name
         # With weights, the outcome may be the share of successes in that many trials.
-        odd = (y < 0) | (y > 1) if self.analysis.weights else (y != 0) & (y != 1)
-        if odd.any():
+        odd = (y < 0) | (y > 1) if self.weighted else (y != 0) & (y != 1)
+        if odd.any() and self.layout.trials:
+            table.reject(f"a count in {name} is negative. Correct the cell.", design.rows[odd])
+        elif odd.any():
             table.reject(
                 f"the outcome {name} is {y[odd][0]:g}, not 0 or 1. Say which value is the event, "
                 f"as in I({name} == {y[odd][0]:g}) ~. A share needs its trials as weights.",
@@ -147,6 +158,9 @@ class Logistic(_Counted):
 
     def conclude(self, fit: Fit) -> Lead[Entry]:
         entry = {"events": fit.pooled.counts.events} | (yield from super().conclude(fit))
+        if self.layout.trials or fit.pooled.average("fractional"):
+            entry["events"] = round(fit.pooled.total("outcome"))
+            entry["trials"] = round(fit.pooled.total("weight"))
         if self.outcome.kind == "factor":
             entry["outcome"] = f"{self.outcome.name} = {self.outcome.levels[1]}"
         return entry
@@ -162,7 +176,7 @@ class Poisson(_Counted):
         if name == "best loglik":
             best: Floats = special.xlogy(y, y) - y - special.gammaln(y + 1)
             return best * design.roles.get("weights", 1)
-        return np.sign(y % 1) if name == "fractional" else super().summarize(design, name)
+        return super().summarize(design, name)
 
     def check_outcome(self, design: Design, table: Table) -> None:
         y = design.responses["y"]
@@ -206,11 +220,12 @@ class Poisson(_Counted):
     def conclude(self, fit: Fit) -> Lead[Entry]:
         entry = yield from super().conclude(fit)
         if fit.pooled.average("fractional"):
+            entry |= {"loglik": None} | ({"aic": None} if "aic" in entry else {})
             entry["warnings"] = [
-                f"Some counts ({self.outcome.name}) are not whole numbers, so the log-likelihood "
-                "and AIC are not those of a Poisson model. For a rate, use counts and an offset."
+                f"Some counts ({self.outcome.name}) are not whole numbers, so there is no "
+                "log-likelihood or AIC. For a rate, use counts and an offset."
             ]
-        elif not self.analysis.weights:
+        elif not self.weighted:
             entry["events"] = round(fit.pooled.total("outcome"))
         return entry
 

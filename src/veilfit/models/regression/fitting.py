@@ -7,15 +7,17 @@ import numpy as np
 from msgspec import structs
 
 from veilfit.arrays import Floats, Ints
+from veilfit.errors import AnalysisRefused, listing
 from veilfit.models import moments
 from veilfit.models.base import Lead
 from veilfit.models.regression.channel import Channel, over_sums, required
-from veilfit.models.regression.queries import ALL_ROWS, Basis, Moments, Screen, Spread
+from veilfit.models.regression.queries import Basis, Concentration, Moments, Screen, Spread
 from veilfit.models.regression.site import RegressionSite
+from veilfit.privacy.concentration import is_concentrated
 from veilfit.privacy.rules import Counts
 from veilfit.solvers import admm, linear
 from veilfit.solvers.newton import Finish, newton
-from veilfit.solvers.problem import Derivatives, Penalty, Request, Solution, Trace
+from veilfit.solvers.problem import Penalty, Request, Solution, Trace
 from veilfit.sums import fixed
 
 
@@ -50,9 +52,9 @@ class Fitting(RegressionSite):
     def curvature(self, pooled: Pooled) -> float:
         """About the pooled information of one standardised term, at a mean weight of 1."""
 
-    def open_channel(self, basis: Basis, fold: int = ALL_ROWS) -> Lead[Channel]:
+    def open_channel(self, basis: Basis) -> Lead[Channel]:
         yield from ()
-        return Channel(basis, fold)
+        return Channel(basis)
 
     def guess(self, channel: Channel) -> Lead[tuple[Floats, list[int] | None]]:
         """Where an unpenalised fit starts, and its aliased terms if these are known by then."""
@@ -75,6 +77,28 @@ class Fitting(RegressionSite):
         summaries = {name: (means.item(), sds.item()) for name, (means, sds) in named}
         zero = np.zeros(int(self.intercept))
         return Pooled(counts, roster, np.append(zero, mean), np.append(zero + 1, sd), summaries)
+
+    def require_spread(self, pooled: Pooled) -> Lead[None]:
+        """Refuses a term whose coefficient would be the outcome of a few people."""
+        counts, terms = pooled.counts, np.array(self.measured_terms, np.int64) + self.intercept
+        terms, root = terms[pooled.sd[terms] > 0], np.sqrt(counts.rows)
+        others = np.zeros((2, len(self.measured_summaries)))
+        for index, name in enumerate(self.measured_summaries):
+            mean, sd = pooled.summaries[name]
+            # A weight counts by its size, and not by how it differs from the others.
+            others[:, index] = (0, np.hypot(mean, sd)) if name == "weight" else (mean, sd or 1)
+        others[1] *= root
+        basis = Basis(terms, pooled.mean[terms], pooled.sd[terms] * root)
+        total = required((yield Concentration(basis, counts.people, others.ravel())))
+        few = is_concentrated(fixed.decode_counts(total), counts.people, self.rules.min_cell)
+        names = [*(self.names[t] for t in terms), *(f"the {n}" for n in self.measured_summaries)]
+        if few.any():
+            raise AnalysisRefused(
+                f"Fewer than min_cell = {self.rules.min_cell} people all but determine "
+                f"{listing([names[index] for index in np.flatnonzero(few)])}, so the fit would "
+                "show their outcome. Check for a mistyped value or a missing code, take a "
+                "logarithm, or leave the term out."
+            )
 
     def standardize(self, pooled: Pooled) -> Lead[tuple[Basis, Ints]]:
         """The basis of all terms, and the terms that vary."""
@@ -188,13 +212,10 @@ class Fitting(RegressionSite):
         if self.opens_hessian:
             at_end = required((yield from channel.evaluate(Request(solution.beta, everything))))
             solution.hessian = at_end.hessian
-            solution.diverging = _flattened(at_zero, at_end, free).tolist()
-            solution.converged &= not solution.diverging
+            # ADMM may stop only because the loss has all but ceased to curve.
+            inner_part = np.ix_(free, free)
+            after, before = (linear.inverse(at.hessian[inner_part]) for at in (at_end, at_zero))
+            flattening, step = after - 100 * before, after @ at_end.gradient[free]
+            if ((flattening.diagonal() > 0) & (np.abs(step) > 1e-3)).any():
+                solution.flattening, solution.converged = flattening, False
         return solution
-
-
-def _flattened(start: Derivatives, end: Derivatives, free: Ints) -> Ints:
-    """Terms along which ADMM stopped only because the loss has all but ceased to curve."""
-    before, after = (linear.inverse(at.hessian[np.ix_(free, free)]) for at in (start, end))
-    step = after @ end.gradient[free]
-    return free[(after.diagonal() > 100 * before.diagonal()) & (np.abs(step) > 1e-3)]

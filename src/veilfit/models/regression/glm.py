@@ -66,6 +66,10 @@ class Glm(Regression):
     def free_intercept(self) -> bool:
         return self.intercept and not self.penalizes_intercept
 
+    @property
+    def weight_summaries(self) -> list[str]:
+        return ["weight", "fractional weight"] * self.weighted
+
     def prepare(self, table: Table) -> Sample:
         design = self.build_design(table)
         self.check_outcome(design, table)
@@ -92,43 +96,47 @@ class Glm(Regression):
             yield loss.part(block), rows.block(basis, block)
 
     def sums(self, rows: Sample, query: Query, desk: Desk) -> list[Floats]:
-        x = rows.design.x
         if (
             isinstance(query, Evaluate)
             and query.fold == ALL_ROWS
-            and len(query.working) == x.shape[1] + self.intercept
-            and len(x) >= _MANY_ROWS
+            and len(query.working) == len(self.names)
+            and len(rows) >= _MANY_ROWS
+            and not rows.design.matrix.is_large
         ):
+            x = rows.design.x
             loss = cast(GlmLoss, self.fold_loss(rows, query.basis, ALL_ROWS, desk))
             at = loss.standardized(x, query.basis.centre, query.basis.scale, query.beta)
             return [np.array([at.value]), at.gradient, linear.triangle(at.hessian)]
         return super().sums(rows, query, desk)
 
-    def inspected(self, terms: int) -> int:
-        return self.sums_loglik + self.sandwich * (1 + linear.triangle_size(terms))
+    def inspected(self, terms: int, robust: bool) -> int:
+        return self.sums_loglik + robust * linear.triangle_size(terms)
 
     def inspect(self, rows: Sample, query: Inspect, desk: Desk) -> list[Floats]:
-        loglik, scores = np.zeros(1), np.empty((len(rows) * self.sandwich, len(query.beta)))
+        loglik, scores = np.zeros(1), []
+        products = np.zeros(linear.triangle_size(len(query.beta)))
         for loss, x in self.parts(rows, query.basis, ALL_ROWS, desk):
             eta = x @ query.beta
             if self.sums_loglik:
                 trials = rows.design.roles["weights"][loss.order]
                 loglik += _binomial_loglik(loss.y, trials, eta + loss.offset)
-            if self.sandwich:
-                scores[loss.order] = x * loss.at(eta).slope[:, None]
-        products = score_products(scores, rows.design.roles.get("cluster"))
-        return [loglik] * self.sums_loglik + products * self.sandwich
+            if query.robust and rows.design.person is None:
+                products += score_products(x * loss.at(eta).slope[:, None], None)[0]
+            elif query.robust:
+                scores.append(x * loss.at(eta).slope[:, None])
+        if scores:
+            (products,) = score_products(np.concatenate(scores), rows.design.person)
+        return [loglik] * self.sums_loglik + [products] * query.robust
 
     def conclude(self, fit: Fit) -> Lead[Entry]:
         entry: Entry = {"deviance": self.deviance(fit, fit.value)}
         entry["loglik"] = self.loglik(fit, entry["deviance"])
-        if self.allowance[Inspect]:
-            sums = fixed.decode(required((yield Inspect(fit.basis, fit.beta))))
+        if (robust := self.is_robust(fit)) or self.sums_loglik:
+            sums = fixed.decode(required((yield Inspect(fit.basis, fit.beta, robust))))
             if self.sums_loglik:
                 entry["loglik"], sums = float(sums[0]), sums[1:]
-            if self.sandwich:
-                fit.score_products = linear.from_triangle(sums[1:], len(fit.beta))
-                entry |= {"clusters": round(sums[0])} if self.analysis.cluster else {}
+            if robust:
+                fit.score_products = linear.from_triangle(sums, len(fit.beta))
         if not self.analysis.penalized:
             null = fit.without[None]
             entry["aic"] = 2 * (len(fit.beta) + self.other_parameters - entry["loglik"])

@@ -14,6 +14,7 @@ from veilfit.arrays import Bools, Floats, Ints
 from veilfit.models.base import Lead
 from veilfit.models.regression.channel import Channel, read_derivatives, read_proposals
 from veilfit.models.regression.cox_loss import Expected, SortedRows
+from veilfit.models.regression.merged_grid import MergedGrid
 from veilfit.models.regression.queries import Evaluate, Propose
 from veilfit.models.regression.risk_sets import (
     STAYS,
@@ -72,16 +73,19 @@ class GridLoss(SortedRows):
         self,
         cells: Cells,
         time: Ints,
-        start: Ints | None,
-        event: Bools,
+        start: Ints,
+        events: Ints,
         strata: Ints,
         offset: Floats,
         weights: Floats,
+        opened: Bools,
     ) -> None:
+        """`opened` marks the groups whose sums leave the site."""
+        self.opened = np.tile(opened, 1 + cells.efron)
         at_zero = (strata + 1) * cells.steps - 1
         order = stable_order(at_zero - time)
-        self.sort(order, event, offset, weights)
-        leaves = None if start is None else np.where(start < 0, STAYS, at_zero - start)[order]
+        self.sort(order, events, offset, weights)
+        leaves = np.where(start < 0, STAYS, at_zero - start)[order]
         self.sets = RiskSets((at_zero - time)[order], leaves, self.event, cells.groups, cells.tied)
         self.scales = Scales(cells.stratum_starts, cells.groups)
         self.hazards = np.zeros(cells.slots)
@@ -97,7 +101,7 @@ class GridLoss(SortedRows):
 
 class GridAt(Expected):
     def __init__(self, loss: GridLoss, eta: Floats) -> None:
-        self.rows, self.scales = loss, loss.scales
+        self.rows, self.scales, self.opened = loss, loss.scales, loss.opened
         self.risk = loss.weights * np.exp(eta)
         self.expected = self.expect(*np.split(loss.hazards, [loss.sets.groups]))
         self.value = float(self.expected.sum() - loss.observed @ eta)
@@ -109,17 +113,19 @@ class GridAt(Expected):
         return self.expected @ x**2
 
     def risk_sums(self) -> Floats:
-        return np.concatenate(self.rows.sets.sums(self.risk, self.scales))
+        return np.concatenate(self.rows.sets.sums(self.risk, self.scales)) * self.opened
 
     def term_sums(self, x: Floats) -> Floats:
         blocks = list(self.rows.sets.sweep(self.risk, x, self.scales))
-        return np.concatenate([block[part] for part in (2, 3) for block in blocks])
+        sums = np.concatenate([block[part] for part in (2, 3) for block in blocks])
+        return np.where(self.opened[:, None], sums, 0)
 
 
 @dataclass(kw_only=True)
 class GridChannel(Channel):
     ties: Ties
     risk_at_zero: Floats
+    grid: MergedGrid
     # The last point whose sums are known: its request, summed risks and working terms' sums.
     known: tuple[Request, Floats, Floats] | None = field(default=None, init=False)
 

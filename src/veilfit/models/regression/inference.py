@@ -7,6 +7,8 @@ from veilfit.arrays import Floats
 from veilfit.models.base import Entry
 from veilfit.solvers import linear
 
+# With fewer, a sandwich is too unsteady for any interval.
+LEAST_CLUSTERS = 10
 _KEYS = ("estimate", "se", "lower", "upper", "p")
 
 
@@ -22,8 +24,8 @@ def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Entry]
     return [dict(zip(_KEYS, row, strict=True)) for row in np.column_stack(columns).tolist()]
 
 
-def aliased() -> Entry:
-    return dict.fromkeys(_KEYS)
+def estimate_alone(estimate: float | None = None) -> Entry:
+    return dict.fromkeys(_KEYS) | {"estimate": estimate}
 
 
 def chi_squared(statistic: float | Floats, df: int) -> Entry | None:
@@ -42,6 +44,12 @@ def wald_test(beta: Floats, covariance: Floats) -> Entry | None:
     if linear.aliased(correlation):
         return None
     return chi_squared(z @ linear.solve(correlation, z), len(beta))
+
+
+def by_clusters(wald: Entry | None, df_residual: int) -> Entry | None:
+    """The same statistic, referred to F since its covariance comes from so many clusters."""
+    test = f_test(wald, df_residual)
+    return wald and test and wald | {"df_residual": df_residual, "p": test["p"]}
 
 
 def f_test(wald: Entry | None, df_residual: int) -> Entry | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from veilfit.arrays import Floats, Ints
+from veilfit.arrays import Bools, Floats, Ints
 from veilfit.errors import AnalysisRefused
 from veilfit.models.base import Entry, Lead
 from veilfit.models.regression import inference, terms, warnings
@@ -32,6 +32,11 @@ class Fit:
     value: float
     # The loss's Hessian, in an unpenalised fit.
     information: Floats | None
+    # Whether Newton reached the optimum, or else went towards an infinite one: see Solution.
+    converged: bool
+    flattening: Floats | None
+    # Whether rows are no independent draws from the likelihood, given their clusters or weights.
+    pseudo_likelihood: bool
     # The middle of the sandwich, if errors are to be robust.
     score_products: Floats | None = None
     # Smaller models: without every term under None, and without a wide term under its number.
@@ -61,6 +66,9 @@ class Regression(Fitting):
     def t_df(self, fit: Fit) -> int | None:
         return None
 
+    def is_robust(self, fit: Fit) -> bool:
+        return self.sandwich and bool(fit.pseudo_likelihood or self.analysis.robust)
+
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
         assert counts is not None
         try:
@@ -75,6 +83,8 @@ class Regression(Fitting):
 
     def analyse(self, pooled: Pooled) -> Lead[Entry]:
         keys = self.analysis
+        if pooled.counts.concentrated:
+            yield from self.require_spread(pooled)
         everything, varying = yield from self.standardize(pooled)
         reported = (
             (yield from self.screen(everything, varying)) if self.screens else everything.terms
@@ -89,6 +99,7 @@ class Regression(Fitting):
         channel = yield from self.open_channel(basis)
         entry: Entry = {"formula": keys.formula, "n": rows}
         entry |= {"left_out": pooled.counts.left_out, "solver": keys.solver}
+        entry |= {"clusters": pooled.counts.people} if keys.cluster else {}
         without: dict[int | None, Solution] = {}
         doubts = warnings.of_references(self.layout, references)
         if keys.l1 == "cv":
@@ -108,13 +119,27 @@ class Regression(Fitting):
         free = np.delete(np.arange(len(basis.terms)), solution.aliased)
         tested = solution.hessian is not None and not keys.penalized
         information = np.asarray(solution.hessian)[np.ix_(free, free)] if tested else None
-        channel = replace(channel, basis=basis.subset(free))
-        fit = Fit(channel, pooled, solution.beta[free], solution.value, information, None, without)
+        channel = replace(channel, basis=channel.basis.subset(free))
+        fit = Fit(
+            channel,
+            pooled,
+            solution.beta[free],
+            solution.value,
+            information,
+            solution.converged,
+            solution.flattening,
+            pseudo_likelihood=bool(keys.cluster or pooled.average("fractional weight")),
+            without=without,
+        )
         entry |= {"iterations": solution.iterations, "converged": solution.converged}
         entry |= yield from self.conclude(fit)
         entry |= self.tested(fit, reported) if tested else self.shrunken(fit, reported)
         columns = reported[self.intercept :] - self.intercept
         entry["terms"] = terms.describe(self.layout, columns, references)
+        entry["unseen"] = pooled.counts.unseen
+        if not keys.penalized:
+            constant = np.setdiff1d(reported, basis.terms).tolist()
+            entry["constant"] = {self.names[term]: pooled.mean[term] for term in constant}
         if self.screens:
             entry["screened_from"] = len(self.layout.names)
         if self.by_admm:
@@ -142,36 +167,59 @@ class Regression(Fitting):
             own[0] -= basis.centre @ own
         return own
 
+    def on_own_scale(self, basis: Basis, covariance: Floats) -> Floats:
+        return self.estimates(basis, self.estimates(basis, covariance).T)
+
+    def separated(self, fit: Fit) -> Bools:
+        """The fitted terms that have no finite estimate."""
+        if fit.flattening is None:
+            return np.zeros(len(fit.beta), bool)
+        return self.on_own_scale(fit.basis, fit.flattening).diagonal() > 0
+
     def tested(self, fit: Fit, reported: Ints) -> Entry:
         assert fit.information is not None
         bread, basis = linear.inverse(fit.information), fit.basis
+        clusters = fit.pooled.counts.people if self.analysis.cluster else 0
         if fit.score_products is None:
             kind, covariance = "model", bread * self.dispersion(fit)
         else:
-            kind = "cluster" if self.analysis.cluster else "robust"
+            kind = "cluster" if clusters else "robust"
             covariance = bread @ fit.score_products @ bread
         estimates = self.estimates(basis, fit.beta)
         estimates[: self.intercept] += basis.origin
-        variances = self.estimates(basis, self.estimates(basis, covariance).T).diagonal()
-        table = inference.wald_table(estimates, np.sqrt(np.maximum(variances, 0)), self.t_df(fit))
-        found = dict(zip(basis.terms.tolist(), table, strict=True))
-        owner = self.formula_terms(basis.terms)
+        at_optimum = fit.converged or fit.flattening is not None
+        has_tests = self.has_tests and at_optimum and not 0 < clusters < inference.LEAST_CLUSTERS
+        df = clusters - 1 if clusters else self.t_df(fit)
+        if has_tests:
+            variances = self.on_own_scale(basis, covariance).diagonal()
+            table = inference.wald_table(estimates, np.sqrt(np.maximum(variances, 0)), df)
+        else:
+            table = list(map(inference.estimate_alone, estimates.tolist()))
+        separated, owner = self.separated(fit), self.formula_terms(basis.terms)
+        found = {t: row for t, row, no in zip(basis.terms, table, separated, strict=True) if not no}
 
         def tests(term: int | None) -> Entry:
             columns = np.flatnonzero(owner >= 0 if term is None else owner == term)
-            wald = inference.wald_test(fit.beta[columns], covariance[np.ix_(columns, columns)])
-            smaller, ratio = fit.without.get(term), None
-            if smaller and (smaller.converged or smaller.diverging):
+            wald = ratio = None
+            if has_tests and not separated[columns].any():
+                wald = inference.wald_test(fit.beta[columns], covariance[np.ix_(columns, columns)])
+            smaller = fit.without.get(term)
+            likelihood_holds = not (fit.pseudo_likelihood and self.is_robust(fit))
+            if has_tests and likelihood_holds and smaller and smaller.at_optimum:
                 df = len(fit.beta) - len(smaller.beta) + len(smaller.aliased)
                 ratio = inference.chi_squared(self.likelihood_ratio(fit, smaller.value), df)
+            wald = inference.by_clusters(wald, clusters - 1) if clusters else wald
             return {"likelihood_ratio": ratio, "wald": wald}
 
-        coefficients = {self.names[t]: found.get(t, inference.aliased()) for t in reported.tolist()}
+        coefficients = {self.names[t]: found.get(t, inference.estimate_alone()) for t in reported}
         wide = [term for term in self.wide_terms if term in owner]
         entry: Entry = {"se_type": kind, "coefficients": coefficients, "tests": tests(None)}
         entry["term_tests"] = {self.layout.term_name(term): tests(term) for term in wide}
-        if df := self.t_df(fit):
+        entry["separated"] = [self.names[term] for term in basis.terms[separated]]
+        if df and self.t_df(fit):
             entry["f_test"] = inference.f_test(tests(None)["wald"], df)
+        if not (has_tests and fit.converged) or fit.pseudo_likelihood:
+            entry |= {"proportional_hazards": {}} if self.layout.survival else {}
         return entry
 
     def shrunken(self, fit: Fit, reported: Ints) -> Entry:

@@ -11,6 +11,10 @@ ALL_ROWS = -1
 MAX_SLOTS = 8_000_000
 
 
+def _nothing() -> Array:
+    return np.zeros(0)
+
+
 class Basis(msgspec.Struct, frozen=True):
     """The terms that a query is about, each as (x - centre) / scale, and the units of the rest.
 
@@ -24,6 +28,8 @@ class Basis(msgspec.Struct, frozen=True):
     origin: float = 0.0
     unit: float = 1.0
     weight: float = 1.0
+    # The marks of a shared baseline's merged grid. Without them, each site has its own baseline.
+    steps: Array = msgspec.field(default_factory=_nothing)
 
     def subset(self, which: Array) -> "Basis":
         return msgspec.structs.replace(
@@ -31,12 +37,21 @@ class Basis(msgspec.Struct, frozen=True):
         )
 
 
-def _nothing() -> Array:
-    return np.zeros(0)
-
-
 class Moments(Query, frozen=True):
     opens = "the sum and sum of squares of each term, and of the outcome, offset and weight"
+
+
+class Concentration(Query, frozen=True):
+    """The basis has the pooled mean, and the root of the sum of squares about it."""
+
+    opens = (
+        "if a few people may dominate a term: how many hold over 2% of its sum of squares, and "
+        "their joint share in steps of 2%"
+    )
+    basis: Basis
+    people: int
+    # The same two numbers for the weights, and for a computed outcome.
+    others: Array
 
 
 class Spread(Query, frozen=True):
@@ -54,13 +69,17 @@ class Deal(Query, frozen=True):
     basis: Basis
 
 
+class CountSteps(Query, frozen=True):
+    opens = "for each step of the grid, how many people have an event, and how many leave or enter"
+    steps: Array
+
+
 class Census(Query, frozen=True):
     opens = (
-        "for each step of the grid, the events and the summed risks; every later round adds each "
-        "step's summed risks and its risk-weighted sum of each term"
+        "for each merged step with events, those events and the summed risks; every later round "
+        "adds its summed risks and its risk-weighted sum of each term"
     )
     basis: Basis
-    fold: int = ALL_ROWS
 
 
 class Guess(Query, frozen=True):
@@ -98,7 +117,7 @@ class Several(Query, frozen=True):
         "for several fits at once (the model and the smaller ones that test it, or the folds of "
         "a cross-validation), the log-likelihood with its gradient and Hessian, or ADMM proposals"
     )
-    parts: list[Census | Guess | Evaluate | Propose]
+    parts: list[Guess | Evaluate | Propose]
 
 
 class Inspect(Query, frozen=True):
@@ -110,6 +129,7 @@ class Inspect(Query, frozen=True):
     )
     basis: Basis
     beta: Array
+    robust: bool
     clock: tuple[float, float] = (0.0, 1.0)
     hazards: Array = msgspec.field(default_factory=_nothing)
     means: Array = msgspec.field(default_factory=_nothing)

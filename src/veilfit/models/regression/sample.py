@@ -42,7 +42,7 @@ class Sample:
 
     def block(self, basis: Basis, rows: slice) -> Floats:
         """Consecutive rows of the basis's columns."""
-        x = self.design.x[rows]
+        x = self.design.matrix.block(rows)
         ones = int(self.intercept and 0 in basis.terms[:1])
         if len(basis.terms) - ones < x.shape[1]:
             x = x[:, basis.terms[ones:] - self.intercept]

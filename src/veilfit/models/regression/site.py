@@ -14,6 +14,7 @@ from veilfit.models.regression.allowance import Allowance
 from veilfit.models.regression.queries import (
     ALL_ROWS,
     Basis,
+    Concentration,
     Deal,
     Evaluate,
     Inspect,
@@ -25,6 +26,7 @@ from veilfit.models.regression.queries import (
 )
 from veilfit.models.regression.risk_sets import add_by
 from veilfit.models.regression.sample import Sample
+from veilfit.privacy import concentration
 from veilfit.solvers import admm, linear
 from veilfit.solvers.problem import Loss, Request, derivatives
 from veilfit.sums import fixed
@@ -33,9 +35,12 @@ from veilfit.tables.design import Design
 
 
 class RegressionSite(Allowance):
-    @abstractmethod
     def summarize(self, design: Design, name: str) -> Floats:
         """One of `summaries`, for each row."""
+        if name == "offset":
+            return design.offset
+        weights = design.roles["weights"]
+        return weights if name == "weight" else np.sign(weights % 1)
 
     @abstractmethod
     def loss(self, rows: Sample, basis: Basis, kept: Ints) -> Loss:
@@ -50,11 +55,40 @@ class RegressionSite(Allowance):
     def remarks(self, rows: Sample) -> list[str]:
         return rows.remarks
 
+    def gate_counts(self, rows: Sample) -> Slots:
+        """Noise in the last slot shows that some site has a doubt, but not how many do."""
+        doubt = self.checks_concentration and self.may_be_concentrated(rows.design)
+        flag = fixed.noise(1) if doubt else fixed.encode_integers([0])
+        return np.concatenate([super().gate_counts(rows), flag])
+
+    def may_be_concentrated(self, design: Design) -> bool:
+        if design.person is not None or design.matrix.is_large:
+            return True
+        x, terms = design.x, self.measured_terms
+        others = (self.summarize(design, name)[:, None] for name in self.measured_summaries)
+        parts = [x if len(terms) == x.shape[1] else x[:, terms], *others]
+        return any(concentration.may_be_concentrated(part, self.rules.min_cell) for part in parts)
+
+    def count_shares(self, rows: Sample, query: Concentration) -> Ints:
+        design, basis = rows.design, query.basis
+        centre, size = query.others.reshape(2, -1)
+        others = np.array([self.summarize(design, name) for name in self.measured_summaries])
+        others = (others.reshape(len(centre), len(rows)).T - centre) / size
+        blocks = linear.row_blocks(len(rows), len(basis.terms))
+        shares = (np.column_stack([rows.block(basis, b), others[b]]) ** 2 for b in blocks)
+        if design.person is not None and len(rows):
+            shares = (by_cluster(block, design.person) for block in [np.concatenate(list(shares))])
+        nobody = np.zeros((concentration.COUNTS_PER_TERM, len(basis.terms) + len(centre)), np.int64)
+        return sum((concentration.count_shares(block, query.people) for block in shares), nobody)
+
     def answer(self, rows: Sample, query: Query, desk: Desk) -> Slots:
         match query:
             case Moments():
                 columns = (self.summarize(rows.design, name)[:, None] for name in self.summaries)
-                return np.concatenate(list(map(moments.site_moments, [rows.design.x, *columns])))
+                terms = fixed.total(list(map(moments.site_moments, rows.design.matrix.blocks())))
+                return np.concatenate([terms, *map(moments.site_moments, columns)])
+            case Concentration():
+                return fixed.encode_integers(self.count_shares(rows, query))
             case Several(parts):
                 return np.concatenate([self.answer_part(rows, part, desk) for part in parts])
         return fixed.encode(np.concatenate(list(map(np.ravel, self.sums(rows, query, desk)))))
@@ -125,7 +159,8 @@ class RegressionSite(Allowance):
                 return self.loss(rows, basis, np.arange(len(rows)))
             return self.loss(rows, basis, np.flatnonzero(self.dealt(rows, desk) != fold))
 
-        return rows.latest(("loss", fold), (basis.origin, basis.unit, basis.weight), make)
+        key = basis.origin, basis.unit, basis.weight
+        return rows.latest(("loss", fold, basis.steps.tobytes()), key, make)
 
     def bound(self, rows: Sample, basis: Basis, fold: int, desk: Desk) -> tuple[Loss, Floats]:
         """A loss, and the matrix in its order."""
@@ -142,12 +177,14 @@ class RegressionSite(Allowance):
         yield self.bound(rows, basis, fold, desk)
 
 
-def score_products(scores: Floats, clusters: Floats | None) -> list[Floats]:
-    """The middle of the sandwich, and the number of independent units behind it."""
-    if clusters is not None:
-        found, member = np.unique(clusters, return_inverse=True)
-        totals = np.zeros((len(found), scores.shape[1]))
-        for term, column in enumerate(scores.T):
-            totals[:, term] = add_by(member, column, len(found))
-        scores = totals
-    return [np.array([len(scores)], np.float64), linear.triangle(scores.T @ scores)]
+def score_products(scores: Floats, person: Ints | None) -> list[Floats]:
+    """The middle of the sandwich."""
+    totals = scores if person is None else by_cluster(scores, person)
+    return [linear.triangle(totals.T @ totals)]
+
+
+def by_cluster(values: Floats, person: Ints) -> Floats:
+    totals = np.zeros((person.max(initial=-1) + 1, values.shape[1]))
+    for term, column in enumerate(values.T):
+        totals[:, term] = add_by(person, column, len(totals))
+    return totals

@@ -8,10 +8,9 @@ from veilfit.models import moments
 from veilfit.models.base import Entry
 from veilfit.models.regression.allowance import Allowance
 from veilfit.models.regression.crossvalidation import Validated
+from veilfit.models.regression.inference import LEAST_CLUSTERS
 from veilfit.plan.layout import Layout
 from veilfit.solvers.problem import Solution
-
-_FEW_CLUSTERS = 20
 
 
 def of_fit(
@@ -33,32 +32,29 @@ def of_fit(
             f"No estimate for {named(fitted[solution.aliased])}: aliased with earlier "
             f"terms{strata}.{advice}"
         )
-    if solution.diverging:
-        diverging = fitted[solution.diverging]
-        # The intercept only follows the others.
-        diverging = diverging[diverging >= min(model.intercept, diverging.max())]
+    if separated := entry.get("separated"):
         found.append(
-            f"The fit has not converged: {named(diverging)} may be infinite (separation). "
+            f"No finite estimate for {listing(separated, 50)} (separation), so it is withheld. "
             "Merge levels, drop the term, or set l2."
         )
     elif not solution.converged:
         found.append(
             f"The fit has not converged within max_iterations = {model.max_iterations}, so "
-            "its numbers are not the pooled fit's. Raise max_iterations."
+            "it is not the pooled fit, and has no intervals or tests. Raise max_iterations."
         )
     if model.screens and not keys.penalized:
         found.append(
-            "These terms were screened on the same rows, so their intervals are too narrow "
-            "and their p-values too small."
+            "These terms were screened on the same rows. Intervals and tests would ignore that "
+            "choice, so they are withheld, and the estimates tend to be too large."
         )
-    if entry.get("term_tests") and not model.refits_terms:
+    if entry.get("term_tests") and model.has_tests and not (keys.cluster or model.refits_terms):
         found.append(
             "Terms have Wald tests only: refitting without each would be too much to send."
         )
-    if entry.get("clusters", _FEW_CLUSTERS) < _FEW_CLUSTERS:
+    if model.has_tests and entry.get("clusters", LEAST_CLUSTERS) < LEAST_CLUSTERS:
         found.append(
-            f"{keys.cluster} gives only {entry['clusters']} clusters, so the robust standard "
-            "errors are likely to be too small."
+            f"{keys.cluster} gives only {entry['clusters']} clusters. Intervals and tests need "
+            f"{LEAST_CLUSTERS}, so they are withheld."
         )
     return found
 

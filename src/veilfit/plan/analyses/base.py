@@ -31,7 +31,14 @@ class FormulaAnalysis(Analysis):
 
     @property
     def expanded(self) -> Formula:
-        return expand(self.formula, None if self.predictors is None else tuple(self.predictors))
+        formula = expand(self.formula, None if self.predictors is None else tuple(self.predictors))
+        exact_logistic = self.model == "logistic" and self.epsilon is None
+        if formula.trials and (not exact_logistic or "weights" in self.role_columns):
+            raise PlanError(
+                'cbind() is the outcome of model = "logistic" without epsilon. Its counts are the '
+                "weights, so the analysis takes no others."
+            )
+        return formula
 
     @property
     def role_columns(self) -> dict[str, str]:

@@ -68,25 +68,28 @@ def _draw_cv(cv: Entry, axes: "Axes") -> None:
 
 
 def _draw_paths(
-    subject: Subject, x: Sequence[float], paths: Mapping[str, list[float]], axes: "Axes"
+    subject: Subject, x: Sequence[float], paths: Mapping[str, list[float]], at: int, axes: "Axes"
 ) -> None:
-    ranked = sorted(paths, key=lambda term: -abs(paths[term][-1] or 0))
-    named = ranked[:_NAMED_PATHS]
-    if others := [paths[term] for term in ranked[_NAMED_PATHS:] if any(paths[term])]:
+    """The legend names the largest terms at the point `at`, which is the fitted model's."""
+    ranked = sorted(paths, key=lambda term: -abs(paths[term][at] or 0))
+    named = [term for term in ranked[:_NAMED_PATHS] if paths[term][at]]
+    if others := [paths[term] for term in ranked[len(named) :] if any(paths[term])]:
         axes.plot(x, list(zip(*others, strict=True)), color="#c4c4c4", linewidth=0.6)
     handles = [axes.plot(x, paths[term], **style.series(i))[0] for i, term in enumerate(named)]
     axes.axhline(0, color=GREY, linewidth=0.6)
-    style.legend(axes, handles, list(map(subject.labels.term, named)))
+    if named:
+        style.legend(axes, handles, list(map(subject.labels.term, named)))
 
 
 def _draw_path(subject: Subject, axes: "Axes") -> None:
-    _draw_paths(subject, subject.entry["cv"]["l1"], subject.entry["path"], axes)
-    _penalty_axis(subject.entry["cv"], axes, "Standardised coefficient")
+    cv = subject.entry["cv"]
+    _draw_paths(subject, cv["l1"], subject.entry["path"], cv["l1"].index(cv["chosen"]), axes)
+    _penalty_axis(cv, axes, "Standardised coefficient")
 
 
 def draw_admm_paths(subject: Subject, axes: "Axes") -> None:
     paths = {term: [0, *path] for term, path in subject.entry["admm"]["paths"].items()}
-    _draw_paths(subject, range(max(map(len, paths.values()))), paths, axes)
+    _draw_paths(subject, range(max(map(len, paths.values()))), paths, -1, axes)
     _count_along(axes)
     style.frame(axes, "ADMM iteration", "Standardised coefficient")
 

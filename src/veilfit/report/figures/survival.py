@@ -1,5 +1,6 @@
 """Kaplan-Meier curves, and a Cox model's baseline."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,15 @@ from veilfit.report import numbers
 from veilfit.report.figures import style
 from veilfit.report.figures.style import LINE_HEIGHT, Chart
 from veilfit.report.subject import Entry, Subject
-from veilfit.report.tables.km import curve_label, landmarks, round_times, still_followed, time_label
+from veilfit.report.tables.km import (
+    curve_label,
+    is_merged,
+    landmarks,
+    round_times,
+    still_followed,
+    time_label,
+    was_followed,
+)
 from veilfit.report.tables.regression import baselines
 
 if TYPE_CHECKING:
@@ -18,6 +27,10 @@ if TYPE_CHECKING:
 # Beyond these, bands hide the curves, and curves hide one another.
 _MOST_BANDS, _MOST_CURVES = 4, 20
 _MARGIN_COLUMNS = 20
+_MERGED = (
+    " Steps with counts below min_cell are merged. Dots mark where survival is known, and sloping "
+    "lines only join them."
+)
 
 
 def km_charts(subject: Subject) -> Iterator[Chart]:
@@ -27,7 +40,7 @@ def km_charts(subject: Subject) -> Iterator[Chart]:
         caption += ", with pointwise 95% confidence bands"
     caption += ". Each number at risk is that of the time step which starts there."
     if subject.entry.get("merged"):
-        caption += " Steps with counts below min_cell are merged, so they can be uneven."
+        caption += _MERGED
     if len(curves) < (groups := len(subject.entry["curves"])):
         caption += f" Of {groups} groups, {len(curves)} are drawn."
     if curves:
@@ -46,8 +59,7 @@ def baseline_charts(subject: Subject) -> Iterator[Chart]:
     def draw(axes: "Axes") -> None:
         handles = []
         for index, curve in enumerate(curves.values()):
-            steps = [0, *curve["time"]], [1, *curve["survival"]]
-            handles += axes.step(*steps, where="post", **style.series(index))
+            handles += _draw_curve(subject, curve, len(curve["time"]), index, axes)
         axes.set(xlim=(0, None), ylim=(0, 1.02))
         style.frame(axes, time_label(subject), "Baseline survival")
         if len(curves) > 1:
@@ -56,14 +68,37 @@ def baseline_charts(subject: Subject) -> Iterator[Chart]:
     if any(curve["time"] for curve in curves.values()):
         at = next(iter(curves.values())).get("at", {})
         values = [f"{subject.labels.term(term)} = {value:.4g}" for term, value in at.items()]
+        merged = any(curve.get("merged") for curve in curves.values())
         where = f" at {listing(values)}" if values else ""
-        yield Chart("baseline", f"The baseline survival curve{where}.", draw)
+        yield Chart("baseline", f"The baseline survival curve{where}.{_MERGED * merged}", draw)
 
 
 def _has_bands(subject: Subject) -> bool:
     curves = _drawn(subject).values()
     limits = (limit for curve in curves for limit in curve.get("lower") or ())
     return len(curves) <= _MOST_BANDS and any(limit is not None for limit in limits)
+
+
+def _outline(
+    subject: Subject, curve: Entry, key: str, steps: int
+) -> tuple[list[float], list[float]]:
+    """A staircase, which slopes across a merged step: when it fell there is not known."""
+    merges = subject.entry.get("merged") or curve.get("merged")
+    x, y = [0.0], [1.0]
+    for time, value in zip(curve["time"][:steps], curve[key], strict=False):
+        if not (merges and is_merged(subject, x[-1], time)):
+            x.append(time)
+            y.append(y[-1])
+        x.append(time)
+        y.append(math.nan if value is None else value)
+    return x, y
+
+
+def _draw_curve(subject: Subject, curve: Entry, steps: int, index: int, axes: "Axes") -> list[Any]:
+    look = style.series(index)
+    if subject.entry.get("merged") or curve.get("merged"):
+        axes.plot(curve["time"][:steps], curve["survival"][:steps], ".", ms=5, color=look["color"])
+    return axes.plot(*_outline(subject, curve, "survival", steps), linewidth=1.5, **look)
 
 
 def _draw_km(subject: Subject, axes: "Axes") -> None:
@@ -73,14 +108,14 @@ def _draw_km(subject: Subject, axes: "Axes") -> None:
     handles = []
     for index, curve in enumerate(curves.values()):
         # A curve ends with the last step at which anyone is at risk.
-        steps = max((step for step, size in enumerate(curve["at_risk"], 1) if size), default=0)
-        time = [0, *curve["time"][:steps]]
-        look = style.series(index)
-        survival = np.array([1, *curve["survival"][:steps]], float)
-        handles += axes.step(time, survival, where="post", linewidth=1.5, **look)
+        steps = max((s + 1 for s in range(len(curve["time"])) if was_followed(curve, s)), default=0)
+        handles += _draw_curve(subject, curve, steps, index, axes)
         if _has_bands(subject):
-            low, high = np.array([[1, *curve[key][:steps]] for key in ("lower", "upper")], float)
-            axes.fill_between(time, low, high, step="post", color=look["color"], alpha=0.15, lw=0)
+            (time, low), (_, high) = (
+                _outline(subject, curve, k, steps) for k in ("lower", "upper")
+            )
+            axes.fill_between(time, low, high, color=style.series(index)["color"], alpha=0.15, lw=0)
+
     end = max(curve["time"][-1] for curve in curves.values())
     most = 4 if style.is_narrow(axes) else 7
     ticks = [0, *round_times(subject, most)]
@@ -129,7 +164,7 @@ def _write_risk_table(subject: Subject, curves: Entry, most: int, axes: "Axes") 
             down += LINE_HEIGHT * lines
         else:
             write(label, left, down, -12, ha="right", color=colour)
-        for time, size in still_followed(curve).items():
+        for time, size in still_followed(subject, curve).items():
             if time == 0 or time in marks[name]:
                 write(numbers.count(size), time, down, ha="center")
         down += LINE_HEIGHT * (1 if above else lines) + 2

@@ -2,15 +2,17 @@
 
 import bisect
 import re
+from contextlib import suppress
 from itertools import count
 
+from veilfit.errors import PlanError
+from veilfit.plan import syntax
 from veilfit.report import numbers
 from veilfit.report.numbers import WITHHELD
 from veilfit.report.subject import Entry, Subject
 from veilfit.report.tables.base import Record, TextTable
 
 STEP_KEYS = ("time", "at_risk", "events", "survival", "se", "lower", "upper")
-_TIME = re.compile(r"\s*Surv\((?:[^,()]+,)??\s*`?([^,()`]+?)`?\s*,[^,~]+\)\s*~")
 _LANDMARKS = 7
 
 
@@ -23,13 +25,38 @@ def curve_label(subject: Subject, curve: str) -> str:
 
 
 def time_label(subject: Subject) -> str:
-    found = _TIME.match(subject.keys.get("formula", "")[:500])
-    return re.sub(r"^time\b", "Time", subject.labels.column(found[1] if found else "time"))
+    times = _surv_arguments(subject)[:-1]
+    name = times[-1].value if times and times[-1].kind == "column" else "time"
+    return re.sub(r"^time\b", "Time", subject.labels.column(name))
 
 
-def still_followed(curve: Entry) -> dict[float, int]:
+def still_followed(subject: Subject, curve: Entry) -> dict[float, int | None]:
     """Each step's number at risk, by the time at which the step starts."""
-    return dict(zip([0, *curve["time"]], curve["at_risk"], strict=False))
+    starts = dict(zip([0, *curve["time"]], curve["at_risk"], strict=False))
+    if "sites" in subject.entry or not has_late_entry(subject):
+        return starts
+    # Version 0.1.0 also counted those who entered later in a merged step.
+    ends = zip(starts, curve["time"], strict=True)
+    return {start: starts[start] for start, end in ends if not is_merged(subject, start, end)}
+
+
+def has_late_entry(subject: Subject) -> bool:
+    return len(_surv_arguments(subject)) == 3
+
+
+def _surv_arguments(subject: Subject) -> tuple[syntax.Node, ...]:
+    with suppress(PlanError):
+        left, _ = syntax.parse(subject.keys.get("formula", ""))
+        return left.children if left else ()
+    return ()
+
+
+def is_merged(subject: Subject, start: float, end: float) -> bool:
+    return bool(end - start > 1.5 * subject.keys["grid"]["step"])
+
+
+def was_followed(curve: Entry, step: int) -> bool:
+    return bool(curve["at_risk"][step] != 0 or curve["events"][step])
 
 
 def round_times(subject: Subject, most: int) -> list[float]:
@@ -80,7 +107,9 @@ def _median_table(subject: Subject) -> TextTable:
         whole = times and not (subject.private and times[-1] < end * (1 - 1e-9))
         events = sum(curve["events"]) if whole else None
         sizes = numbers.count(curve["n"]), numbers.count(events)
-        table.add(curve_label(subject, name), *sizes, _median(median) if times else WITHHELD)
+        has_band = any(limit is not None for limit in curve["lower"])
+        shown = _median(median, has_band) if times else WITHHELD
+        table.add(curve_label(subject, name), *sizes, shown)
         table.records.append(
             {"curve": name, "n": curve["n"], "events": events, "median": median["estimate"]}
             | {key: median[key] for key in ("lower", "upper")}
@@ -96,9 +125,10 @@ def _median_table(subject: Subject) -> TextTable:
     return table
 
 
-def _median(median: Entry) -> str:
+def _median(median: Entry, has_band: bool) -> str:
     shown = (median[key] for key in ("estimate", "lower", "upper"))
-    return "{} ({} to {})".format(*("NR" if t is None else numbers.plain(t) for t in shown))
+    form = "{} ({} to {})" if has_band else "{}"
+    return form.format(*("NR" if t is None else numbers.plain(t) for t in shown))
 
 
 def _survival_table(subject: Subject) -> TextTable:
@@ -111,8 +141,8 @@ def _survival_table(subject: Subject) -> TextTable:
     )
     for name, times in landmarks(subject, _LANDMARKS).items():
         curve = subject.entry["curves"][name]
-        at_risk = still_followed(curve)
-        steps = [step for step in map(curve["time"].index, times) if curve["at_risk"][step]]
+        at_risk = still_followed(subject, curve)
+        steps = [step for step in map(curve["time"].index, times) if was_followed(curve, step)]
         if steps:
             table.add(curve_label(subject, name))
         for step in steps:

@@ -68,6 +68,11 @@ def has_intervals(subject: Subject) -> bool:
     return any(term.get("lower") is not None for term in subject.entry["coefficients"].values())
 
 
+def is_selected(subject: Subject) -> bool:
+    """Whether the rows that measure the fit also chose its terms."""
+    return subject.penalized or "screened_from" in subject.entry
+
+
 def effect_title(subject: Subject) -> str:
     return (subject.ratio or "Coefficient") + (" (95% CI)" if has_intervals(subject) else "")
 
@@ -121,7 +126,9 @@ def _record(subject: Subject, name: str, term: Entry) -> Record:
 
 def _notes(subject: Subject) -> Iterator[str]:
     entry = subject.entry
-    if entry.get("converged") is False:
+    if entry.get("separated"):
+        yield "A term that separates the outcomes has no finite estimate, and is not estimable."
+    elif entry.get("converged") is False:
         yield f"NOT CONVERGED after {numbers.counted(entry['iterations'], 'iteration')}."
     if subject.penalized:
         terms = len(entry["coefficients"].keys() - {INTERCEPT})
@@ -132,14 +139,16 @@ def _notes(subject: Subject) -> Iterator[str]:
             f"{entry['nonzero']:,} of {terms:,} terms{screened} are not zero. "
             "A penalised fit has no intervals or p-values."
         )
-    elif subject.private and subject.model != "fedavg" and not has_intervals(subject):
+    elif subject.model != "fedavg" and not has_intervals(subject):
         yield "Intervals are withheld."
     if entry.get("se_type") in _ERRORS and has_intervals(subject):
         yield _ERRORS[entry["se_type"]]
     if entry.get("concordance") is not None:
-        yield f"Concordance {entry['concordance']:.3f}, from pairs within a site and stratum."
+        name = "Apparent concordance" if is_selected(subject) else "Concordance"
+        yield f"{name} {entry['concordance']:.3f}, from pairs within a site and stratum."
     if entry.get("r_squared") is not None:
-        yield f"R² {entry['r_squared']:.3f}; residual SD {numbers.number(entry.get('sigma'))}."
+        name = "Apparent R²" if is_selected(subject) else "R²"
+        yield f"{name} {entry['r_squared']:.3f}; residual SD {numbers.number(entry.get('sigma'))}."
     if test := entry.get("f_test"):
         yield (
             f"F = {numbers.number(test['f'])} on {test['df']} and {test['df_residual']:,} df, "
@@ -168,11 +177,27 @@ def _tests(subject: Subject) -> TextTable:
     scopes: dict[str | None, Mapping[str, Entry]] = {None: subject.entry.get("tests") or {}}
     for term, tests in (scopes | (subject.entry.get("term_tests") or {})).items():
         if given := {kind: tests[kind] for kind in _TESTS if tests.get(kind)}:
-            table.add("Whole model" if term is None else subject.labels.term(term))
+            table.add("Whole model" if term is None else _tested_effect(subject, term))
         for kind, test in given.items():
             table.add(_TESTS[kind], *_test_cells(test), indent=True)
             table.records.append({"term": term or "GLOBAL", "test": kind, **test})
+    if df := next((row["df_residual"] for row in table.records if "df_residual" in row), None):
+        table.notes.append(
+            f"With clusters, p is that of χ²/df in the F distribution on df and {df}."
+        )
     return table
+
+
+def _tested_effect(subject: Subject, term: str) -> str:
+    """In `sex + sex:rx` the second term holds all of rx's effect, and not only how it differs."""
+    terms = {found["name"]: set(found["variables"]) for found in subject.entry.get("terms", ())}
+    own = sorted(terms.get(term, ()), key=term.index)
+    within = [name for name in own if terms[term] - {name} not in terms.values()]
+    if len(own) < 2 or not within:
+        return subject.labels.term(term)
+    tested = " and ".join(subject.labels.column(name) for name in own if name not in within)
+    groups = " and ".join(map(subject.labels.column, within))
+    return f"Any effect of {tested}, by {groups}" if tested else f"Any effect of {groups}"
 
 
 def _proportional_hazards(subject: Subject) -> TextTable:
