@@ -103,8 +103,8 @@ def test_a_small_level_is_withheld_and_the_gate_does_not_count_it():
     assert ecog["groups"]["all"]["counts"] == {"0": 63, "1": 113, "2": None, "3": None}
     assert ecog["groups"]["2"]["counts"] == {"0": 27, "1": 42, "2": 21, "3": 0}
     assert ecog["smd"] is None and "ph.ecog are withheld" in fit["warnings"][0]
-    # Rows, rows left out, the sites that have the variable, and the two groups' sizes.
-    assert fit["opened"][1]["slots"] <= 5
+    # Rows, two counts of rows left out, the sites with the variable, and the groups' sizes.
+    assert fit["opened"][1]["slots"] <= 6
 
 
 def test_a_columns_mean_does_not_give_back_its_small_level():

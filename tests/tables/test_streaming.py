@@ -61,11 +61,17 @@ def test_chunks_give_the_fit_on_held_rows(export, rows, model, keys, loads):
         assert found["coefficients"][name] == pytest.approx(coefficient, 1e-8)
 
 
-def test_streamed_analyses_are_compared_for_nearly_equal_rows(export, rows):
+def test_streamed_analyses_use_common_rows(export, rows):
     plan = plan_of("y ~ x", "y ~ gap")
     sites = streamed(export, rows, plan)
     result = perform(sites.complete(plan), sites)
-    assert "usable rows differ" in " ".join(result["analyses"]["y ~ gap"]["warnings"])
+    crude, gapped = result["analyses"].values()
+    assert crude["n"] == gapped["n"] == rows.gap.count() and crude["common_rows_with"] == [
+        "y ~ gap"
+    ]
+    assert crude["coefficients"]["x"]["estimate"] == pytest.approx(
+        np.polyfit(*rows.dropna(subset="gap")[["x", "y"]].to_numpy().T, 1)[0]
+    )
 
 
 @pytest.mark.parametrize("value", [0.5, np.inf])
