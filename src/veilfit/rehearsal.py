@@ -27,7 +27,6 @@ from veilfit.report.progress import round_progress
 from veilfit.results import Fit, Result
 from veilfit.stage import Stage
 from veilfit.tables.declared import without_private_drafts
-from veilfit.tables.doubts import with_drafting_warnings
 from veilfit.tables.sites import Data, Maps, Sites, site_tables
 
 T = TypeVar("T")
@@ -156,8 +155,7 @@ class Rehearsal:
     def _run(self, plan: Plan, stacklevel: int, build: Build | None = None) -> Result:
         completed = without_private_drafts(plan, self._sites.complete(plan))
         notes: list[str] = []
-        performed = perform(completed, self._sites, build, notes.append)
-        result = Result(with_drafting_warnings(performed, plan, completed), notes)
+        result = Result(perform(completed, self._sites, build, notes.append), notes)
         for text in result.warnings:
             warnings.warn(text, stacklevel=stacklevel)
         return result

@@ -51,6 +51,22 @@ def test_values_that_the_fit_does_not_need_are_not_drafted():
     assert rehearsal(patients()).run(plan).to_dict()["plan"]["columns"] == CHOL
 
 
+def test_declared_bounds_are_not_replaced_by_two_values_from_the_rows():
+    rows = patients().assign(chol=200.0)
+    rows.loc[5, "chol"] = 7312.5
+    analysis = {"name": "fit", "model": "table1", "formula": "~ chol"}
+    plan = {"scheme": "masks", "epsilon": 5, "columns": CHOL, "analysis": [analysis]}
+    assert rehearsal(rows).run(plan).to_dict()["plan"]["columns"] == CHOL
+
+
+@pytest.mark.parametrize("cases", [0, 1])
+def test_the_plan_does_not_show_whether_anyone_has_a_1(cases):
+    rows = patients().assign(ill=lambda frame: (frame.index < cases).astype(int))
+    analysis = {"name": "fit", "model": "table1", "formula": "~ ill"}
+    result = rehearsal(rows).run({"scheme": "masks", "epsilon": 5, "analysis": [analysis]})
+    assert result.to_dict()["plan"]["columns"] == {"ill": {"values": [0, 1]}}
+
+
 def test_the_sites_notes_are_said_and_not_written(tmp_path):
     rows = patients()
     rows.loc[0, "chol"], rows.loc[1, "site"] = 900, None

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilfit.cli.output import say
 from veilfit.errors import DataError
 
 if TYPE_CHECKING:
@@ -34,7 +33,6 @@ def check(
     from veilfit.privacy.bounds import clipping_problems
     from veilfit.report import files
     from veilfit.tables.declared import without_private_drafts
-    from veilfit.tables.doubts import drafting_warnings
     from veilfit.tables.draft import complete_plan
     from veilfit.tables.read import read_site, site_name
 
@@ -55,8 +53,6 @@ def check(
     if save_plan:
         completed = without_private_drafts(plan, complete_plan(plan, [table]))
         files.write_whole(save_plan, plan_text(completed))
-        for name, warning in drafting_warnings(plan, completed):
-            say("Warning", f"Analysis {name!r}: {warning}")
 
 
 def _read_plan_or_study(path: Path) -> tuple["Plan", bool]:

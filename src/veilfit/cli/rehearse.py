@@ -42,7 +42,6 @@ def try_plan(
     from veilfit.rehearsal import perform, single_analysis_plan
     from veilfit.report import files
     from veilfit.tables.declared import without_private_drafts
-    from veilfit.tables.doubts import with_drafting_warnings
     from veilfit.tables.sites import named_sources, site_tables
 
     if model is not None and formula is not None:
@@ -58,7 +57,7 @@ def try_plan(
     if save_plan:
         files.write_whole(save_plan, plan_text(completed))
     result = perform(completed, sites, tell=lambda note: say("Warning", note))
-    deliver(with_drafting_warnings(result, plan, completed), out, as_json)
+    deliver(result, out, as_json)
 
 
 def _by_site(maps: list[str], sites: Iterable[str]) -> dict[str, str]:

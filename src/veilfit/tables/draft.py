@@ -29,20 +29,24 @@ def complete_plan(plan: Plan, tables: Sequence[Table], site_column: str | None =
             if isinstance(completed, FormulaAnalysis):
                 uses.add(completed)
     dictionary = dict(plan.columns)
+    private = set(chain.from_iterable(map(_private_columns, analyses)))
     # Two values would take the place of the bounds, and nothing would be clipped.
     clipped = {
         name
-        for name in chain.from_iterable(map(private_columns, analyses))
+        for name in private
         if dictionary.get(name, UNDECLARED).bounds and name not in uses.factors
     }
     names = [name for name in uses.columns if not dictionary.get(name, UNDECLARED).categories]
     for name, tally in _tallies(names, tables, plan, uses).items():
+        if name in private and tally.numbers in ({0}, {1}) and not (tally.texts or tally.labels):
+            # Or the plan would show whether anyone has the other value.
+            tally.numbers = {0, 1}
         if name not in clipped and (column := tally.draft(uses)) != UNDECLARED:
             dictionary[name] = column
     return plan.model_copy(update={"columns": dictionary, "analysis": analyses})
 
 
-def private_columns(analysis: Analysis) -> list[str]:
+def _private_columns(analysis: Analysis) -> list[str]:
     if analysis.epsilon is None or not isinstance(analysis, FormulaAnalysis):
         return []
     return list(analysis.expanded.columns)
