@@ -40,7 +40,7 @@ def complete_plan(plan: Plan, tables: Sequence[Table], site_column: str | None =
     for name, tally in _tallies(names, tables, plan, uses).items():
         if name in private and tally.numbers in ({0}, {1}) and not (tally.texts or tally.labels):
             # Or the plan would show whether anyone has the other value.
-            tally.numbers = {0, 1}
+            tally.numbers = {0.0, 1.0}
         if name not in clipped and (column := tally.draft(uses)) != UNDECLARED:
             dictionary[name] = column
     return plan.model_copy(update={"columns": dictionary, "analysis": analyses})
