@@ -150,6 +150,19 @@ def test_a_failing_plugin_is_refused_and_a_sites_cause_stays_there(
     assert note in " ".join(str(warning.message) for warning in recwarn)
 
 
+def test_a_plugin_gets_its_rows_in_one_order_however_the_file_is_sorted(example):
+    code = """
+def site(x, y, query, memory):
+    return np.arange(len(x)) @ np.column_stack([x, y])
+def lead(total, terms):
+    return total([], 4)
+"""
+    append(example / "probit.py", code)
+    plan = {"scheme": "masks", "analysis": [PROBIT]}
+    backwards = study_of({site: frame[::-1] for site, frame in FRAMES.items()}).run(plan)
+    assert backwards["fit"].value == run()["value"]
+
+
 def test_a_plugin_gets_its_options_and_keeps_its_memory(example):
     code = """
 def site(x, y, query, memory, step):

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from veilfit.arrays import Floats, Ints
+
 Hashes = NDArray[np.uint64]
 
 # Above this, a float no longer holds every whole number.
@@ -32,6 +34,11 @@ def row_hashes(columns: Iterable[Hashes], rows: int) -> Hashes:
     for hashes in columns:
         state = mixed(state + hashes)
     return state
+
+
+def order_by_content(columns: Iterable[Floats], rows: int) -> Ints:
+    """An order of the rows that is the same however they were sorted. Equal rows are neighbours."""
+    return np.argsort(row_hashes(map(_bits, columns), rows), kind="stable")
 
 
 def mixed(words: Hashes) -> Hashes:

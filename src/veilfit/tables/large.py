@@ -143,7 +143,7 @@ class Streamed(Table):
     def changed(self) -> SourceLost:
         return SourceLost(
             f"Site {self.site!r}: the table changed during the study, and totals over different "
-            "rows would give a wrong result. Start a new study, on a copy that stays as it is."
+            "rows would give a wrong result. Use a copy that stays as it is."
         )
 
 

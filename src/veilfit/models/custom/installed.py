@@ -31,6 +31,7 @@ from veilfit.privacy.rules import Counts
 from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
 from veilfit.tables.design import Design
+from veilfit.tables.hashing import order_by_content
 from veilfit.tables.table import Table
 
 MOST_NUMBERS = 10_000_000
@@ -103,9 +104,11 @@ class Custom(FormulaModel[Design]):
 
     def answer(self, rows: Design, query: Query, desk: Desk) -> Slots:
         assert isinstance(query, Call)
+        # A plug-in may remember something for each row, and the file may be sorted anew meanwhile.
+        order = order_by_content([*rows.x.T, *rows.responses.values()], len(rows))
         # Copies, so that no round depends on whether the site was restarted before it.
-        x = np.hstack([np.ones((len(rows), int(self.layout.intercept))), rows.x])
-        responses = [values.copy() for values in rows.responses.values()]
+        x = np.hstack([np.ones((len(rows), int(self.layout.intercept))), rows.x[order]])
+        responses = [values[order] for values in rows.responses.values()]
         y = np.column_stack(responses) if self.layout.survival else next(iter(responses), None)
         memory = {key: values.copy() for key, values in desk.memory.items()}
         try:
