@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn import datasets, linear_model, metrics, pipeline, preprocessing
 
 import veilfit
@@ -39,13 +40,36 @@ def tables():
     yield "diabetes", "linear", split(pd.DataFrame(x).add_prefix("x").assign(y=y))
 
 
+def coefficients(entry):
+    """A term that the model ignores has no estimate."""
+    return np.array([term["estimate"] or 0 for term in entry["coefficients"].values()])
+
+
+def private_fits(rows, keys, repeats):
+    """The entries of the models that were not withheld."""
+    sites = site_tables(rows, "org")
+    (model,) = build_models(sites.complete(single_analysis_plan("fedavg", keys)))
+    # Each site's own model only informs its steward, and would take most of the time.
+    model.compare_with_own = lambda *_: None
+    prepared = [model.prepare(table) for table in sites.tables]
+    entries = [run_in_clear(model, prepared)[0] for _ in range(repeats)]
+    return [entry for entry in entries if not entry["withheld"]]
+
+
+def spread(values, digits=3):
+    if not len(values):
+        return "none"
+    low, median, high = np.quantile(values, [0, 0.5, 1])
+    return f"{median:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
 def measure(name, family, rows, repeats):
     x, held = rows.drop(columns=["org", "test", "y"]), rows.test == 1
     logistic = family == "logistic"
     judge = metrics.roc_auc_score if logistic else metrics.r2_score
 
     def score(entry):
-        intercept, *slopes = (term["estimate"] for term in entry["coefficients"].values())
+        intercept, *slopes = coefficients(entry)
         return judge(rows.y[held], intercept + x[held].to_numpy() @ slopes)
 
     last = linear_model.LogisticRegression() if logistic else linear_model.LinearRegression()
@@ -54,22 +78,54 @@ def measure(name, family, rows, repeats):
     )
     pooled = judge(rows.y[held], (whole.decision_function if logistic else whole.predict)(x[held]))
     keys = {"formula": "y ~ .", "holdout": "test", "family": family}
-    exact = score(veilfit.rehearse(rows, "org").fedavg(**keys).to_dict())
-    print(f"{name}, {len(rows):,} rows: pooled {pooled:.3f}, without epsilon {exact:.3f}")
-    sites = site_tables(rows, "org")
+    exact = veilfit.rehearse(rows, "org", scheme="masks").fedavg(**keys).to_dict()
+    print(f"{name}, {len(rows):,} rows: pooled {pooled:.3f}, without epsilon {score(exact):.3f}")
+    if logistic:
+        off, stated = abs(exact["auc"] - score(exact)), exact["auc_error"]
+        points = len(exact["roc"]["true_positive_rate"]) if exact["roc"] else 0
+        print(f"  its AUC is off by {off:.4f}, and at most {stated:.4f}; {points} ROC points")
     for epsilon in (10, 1):
-        plan = sites.complete(single_analysis_plan("fedavg", keys | {"epsilon": epsilon}))
-        (model,) = build_models(plan)
-        prepared = [model.prepare(table) for table in sites.tables]
-        entries = [run_in_clear(model, prepared)[0] for _ in range(repeats)]
-        low, median, high = np.quantile(list(map(score, entries)), [0, 0.5, 1])
-        line = f"  epsilon {epsilon}: median {median:.3f} ({low:.3f} to {high:.3f})"
+        entries = private_fits(rows, keys | {"epsilon": epsilon}, repeats)
+        line = f"  epsilon {epsilon}: {spread(list(map(score, entries)))}"
         if seen := [entry["auc"] for entry in entries if entry["auc"] is not None]:
             line += f"; the lead saw a median of {np.median(seen):.3f}, SD {np.std(seen):.3f}"
-        print(line, flush=True)
+        print(f"{line}; {repeats - len(entries)} withheld", flush=True)
+
+
+def rare_tables():
+    rng = np.random.default_rng(1)
+    for intercept, slopes in [(-6, [1]), (-8, [2, -1, 0.5, 0, 0])]:
+        x = rng.normal(size=(30_000, len(slopes)))
+        y = 1 * (rng.random(len(x)) < expit(intercept + x @ slopes))
+        yield f"{len(slopes)} normal terms", split(pd.DataFrame(x).add_prefix("x").assign(y=y))
+    *_, rows = list(tables())[1]
+    yield "flchain, a tenth of the deaths", rows[(rows.y == 0) | (rows.y.cumsum() % 10 == 0)]
+
+
+def measure_rare(name, rows, repeats):
+    """The first slope and the mean prediction, as ratios to those of the training rows' own fit."""
+    training = rows[rows.test == 0]
+    x = training.drop(columns=["org", "test", "y"]).to_numpy()
+    pooled = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+    slope = pooled.fit(x, training.y).coef_[0, 0]
+    keys = {"formula": "y ~ .", "holdout": "test", "family": "logistic"}
+    print(f"{name}, {rows.y.sum()} positives in {len(rows):,} rows")
+    for epsilon in (None, 3, 1):
+        if epsilon is None:
+            entries = [veilfit.rehearse(rows, "org", scheme="masks").fedavg(**keys).to_dict()]
+        else:
+            entries = private_fits(rows, keys | {"epsilon": epsilon}, repeats)
+        found = list(map(coefficients, entries))
+        slopes = [beta[1] / slope for beta in found]
+        means = [expit(beta[0] + x @ beta[1:]).mean() / training.y.mean() for beta in found]
+        line = f"slope {spread(slopes, 2)}, mean {spread(means, 2)}, from {len(found)} given"
+        print(f"  epsilon {epsilon}: {line}", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    fits = int(sys.argv[1]) if sys.argv[1:] else 21
     for table in tables():
-        measure(*table, repeats=int(sys.argv[1]) if sys.argv[1:] else 21)
+        measure(*table, fits)
+    for table in rare_tables():
+        measure_rare(*table, fits)

@@ -38,6 +38,14 @@ def customers(sizes=(120, 200, 80), seed=0):
     return frames
 
 
+def rare_outcome(rows, intercept, seed=1):
+    """Three sites, with normal x and logit P(y) = x + intercept."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=rows)
+    table = pd.DataFrame({"x": x, "y": (rng.random(rows) < expit(x + intercept)).astype(int)})
+    return {f"s{site}": table[site::3] for site in range(3)}
+
+
 def pooled(frames):
     return pd.concat(frames.values(), ignore_index=True)
 

@@ -4,21 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from learning.cases import SPAMBASE, customers, estimates, pooled, study_of, with_ones
+from learning.cases import SPAMBASE, customers, estimates, pooled, rare_outcome, study_of, with_ones
 from scipy.special import expit
 from sklearn import metrics
 from support import DATA, staged
 
 import veilfit
 from veilfit.models.base import Desk, OutsidePlan
-from veilfit.models.fedavg import scores
 from veilfit.models.fedavg.exact_site import Train
 from veilfit.models.fedavg.rows import Scaling
 from veilfit.sums import fixed
 from veilfit.tables.table import Table
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*still falling")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(still falling|is withheld|are withheld|no use)")
 RAW = {"standardize": False, "holdout": 0}
+BY_PERSON = {"holdout": "test", "cluster": "id"}
 
 
 def test_the_defaults_match_the_pooled_filter_on_spambase():
@@ -32,8 +32,11 @@ def test_the_defaults_match_the_pooled_filter_on_spambase():
     assert (fit.n, fit.held_out) == (len(mail) - len(held), len(held))
     assert [row["round"] for row in fit.history] == list(range(1, 31))
     assert fit.history[0]["auc"] < fit.history[-1]["auc"] == fit.auc
-    area = np.trapezoid(fit.roc["true_positive_rate"], fit.roc["false_positive_rate"])
-    assert area == pytest.approx(fit.auc, abs=0.002)
+    # The curve's points are the model's own, and the lines between them cut corners.
+    false, true, _ = metrics.roc_curve(held.spam, found, drop_intermediate=False)
+    points = set(zip(false.round(9), true.round(9), strict=True))
+    shown = np.round([fit.roc["false_positive_rate"], fit.roc["true_positive_rate"]], 9).T
+    assert len(shown) > 3 and set(map(tuple, shown)) <= points
 
 
 @pytest.mark.parametrize(("response", "mean"), [("y", expit), ("amount", lambda eta: eta)])
@@ -106,21 +109,31 @@ def test_the_defaults_suit_a_table_of_mixed_units_and_levels():
     assert fit.loss < 1.01 * metrics.log_loss(rows.death[held], best)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_refined_histograms_give_the_auc_wherever_the_scores_lie(seed):
-    rng = np.random.default_rng(seed)
-    y = (np.arange(rng.choice([30, 3000])) % 3 == 0).astype(float)
-    found = rng.normal(0, 20) + 10 ** rng.uniform(-3, 2) * (y + rng.normal(size=len(y)))
-    edges = scores.EDGES
-    for _ in range(3):
-        if scores.auc_slack(counts := scores.histogram(found, y, edges)):
-            edges = scores.finer_edges(edges, counts)
-    wanted = metrics.roc_auc_score(y, found)
-    assert len(edges) <= scores.MOST_EDGES
-    assert scores.auc(scores.histogram(found, y, edges)) == pytest.approx(wanted, abs=0.001)
-    assert scores.exact_auc(found.round(), y) == pytest.approx(
-        metrics.roc_auc_score(y, found.round())
+def test_the_defaults_reach_the_fit_of_a_very_rare_outcome():
+    frames = rare_outcome(24_000, intercept=-7.5)
+    rows = pooled(frames)
+    wanted = sm.Logit(rows.y, with_ones(rows, "x")).fit(disp=0).params
+    fit = study_of(frames).fedavg("y ~ x", holdout=0)
+    np.testing.assert_allclose(estimates(fit), wanted, rtol=0.03)
+
+
+@pytest.mark.parametrize("keys", [{}, {"cluster": "id"}, {"holdout": "test"}])
+def test_the_order_of_the_rows_changes_no_bit_of_the_result(keys):
+    frames = {
+        site: rows.assign(id=rows.index // 2, a=rows.a.round(), b=rows.b.round(-1))
+        for site, rows in customers().items()
+    }
+    shuffled = {site: rows.sample(frac=1, random_state=0) for site, rows in frames.items()}
+    first, second = (
+        study_of(some).fedavg("y ~ a + b", rounds=3, local_epochs=1, batch_size=16, **keys)
+        for some in (frames, shuffled)
     )
+    assert first.to_dict() == second.to_dict()
+
+
+def test_a_term_that_never_varies_in_training_has_no_estimate():
+    fit = study_of(changed(c=lambda d: 3 * d.test * d.b)).fedavg("y ~ a + c", holdout="test")
+    assert fit.coefficients["c"]["estimate"] is None and fit.constant == {"c": 0}
 
 
 def test_each_steward_sees_the_shared_model_beside_their_own():
@@ -143,7 +156,7 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     (model,), scaling = stage.study.models, Scaling(np.zeros(2), np.ones(2), True)
 
     def selected(seed, round):
-        query, found = Train(scaling, np.zeros(2), round, 0.1), []
+        query, found = Train(scaling, np.zeros(2), round, 0.1, np.zeros(0)), []
         for number, site in enumerate(stage.sites, 1):
             update = fixed.decode(model.answer(site.rows[0], query, Desk({}, number, 5, seed)))[:3]
             found += [number] * bool(update.any())
@@ -156,7 +169,7 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     assert {len(found) for found in by_round | by_seed} == {2}
     assert min(len(by_round), len(by_seed)) > 5
     with pytest.raises(OutsidePlan):
-        model.admit(Train(scaling, np.zeros(2), 2, 0.1), {})
+        model.admit(Train(scaling, np.zeros(2), 2, 0.1, np.zeros(0)), {})
     assert "your site's own update" in " ".join(model.cautions)
     assert stage.run()["analyses"]["fit"]["coefficients"]["a"]["estimate"] > 0
 
@@ -193,6 +206,11 @@ def changed(**columns):
     return {site: rows.assign(**columns) for site, rows in customers().items()}
 
 
+def few_positive_people():
+    """At each site, all the held-out positives are one person."""
+    return changed(id=lambda d: d.index.where(d.test * d.y == 0, -1))
+
+
 def only_first_holds_out():
     return changed(test=0) | {"s0": customers()["s0"]}
 
@@ -206,6 +224,8 @@ def only_first_holds_out():
         (changed(), "amount ~ a", {"learning_rate": 1e6}, "diverged.*learning_rate"),
         (changed(), "y ~ a + b", {"learning_rate": 500}, "diverged.*learning_rate"),
         (changed(test=lambda d: d.y), "y ~ a", {"holdout": "test"}, "too few of one class"),
+        (few_positive_people(), "y ~ a", BY_PERSON, "held-out rows hold too few.*5 people"),
+        (changed(id=lambda d: d.index * (1 - d.test)), "amount ~ a", BY_PERSON, "are too few"),
         (changed(test=0), "y ~ a", {"holdout": "test"}, "held-out rows are too few"),
         (only_first_holds_out(), "y ~ a", {"holdout": "test"}, "1 have a held-out row"),
         (changed(test=2), "y ~ a", {"holdout": "test"}, "holdout column 'test' must hold 0"),

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from audit import Leak, audit
-from learning.cases import SPAMBASE, customers, estimates, pooled, study_of, with_ones
+from learning.cases import SPAMBASE, customers, estimates, pooled, rare_outcome, study_of, with_ones
+from scipy.special import expit
 from sklearn import metrics
 from support import staged
 
@@ -12,7 +14,7 @@ import veilfit
 from veilfit.models.base import Desk
 from veilfit.models.fedavg import base, scores
 from veilfit.models.fedavg.private_site import Gradient
-from veilfit.models.fedavg.rows import Scaling
+from veilfit.models.fedavg.rows import Sample, Scaling
 from veilfit.models.private.clear import run_in_clear
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -22,13 +24,18 @@ VARIANTS = {
     "logistic": {"formula": "y ~ a + b", "holdout": "test"},
     "linear, by fraction": {"formula": "amount ~ a + b", "holdout": 0.4},
     "clusters": {"formula": "y ~ a + b", "cluster": "id", "holdout": 0.4},
+    "rare class": {"formula": "rare ~ a + b", "holdout": "test", "clip": 0.2},
+    "rare class, clusters": {"formula": "rare ~ a + b", "cluster": "id", "holdout": 0},
     "some sites": {"formula": "y ~ a * b", "participation": 0.6, "holdout": 0},
 }
 
 
 def few_people():
     frames = customers((24, 30, 30))
-    return {site: rows.assign(id=rows.index // 2) for site, rows in frames.items()}
+    return {
+        site: rows.assign(id=rows.index // 2, rare=1 * (rows.index % 12 == 0))
+        for site, rows in frames.items()
+    }
 
 
 @pytest.mark.parametrize("people", [8, pytest.param(300, marks=pytest.mark.slow)])
@@ -36,7 +43,9 @@ def few_people():
 def test_the_audit_finds_no_leak(variant, people, monkeypatch):
     # Training alone only informs the steward, and would take most of the audit's time.
     monkeypatch.setattr(base.FedAvg, "compare_with_own", lambda *_: None)
-    keys = {"epsilon": 1, "rounds": 3, "columns": COLUMNS, **VARIANTS[variant]}
+    # With more noise, the lead would often take a rare class for a common one.
+    epsilon = 100 if variant.startswith("rare") else 1
+    keys = {"epsilon": epsilon, "rounds": 3, "columns": COLUMNS, **VARIANTS[variant]}
     assert 0.05 < audit(few_people(), "fedavg", people, runs=4, **keys) <= 1
 
 
@@ -47,6 +56,54 @@ def test_the_audit_would_see_a_holdout_by_position(monkeypatch):
     monkeypatch.setattr(base, "held_out_rows", last_rows)
     with pytest.raises(Leak):
         audit(few_people(), "fedavg", 20, formula="y ~ a", epsilon=1, rounds=3, columns=COLUMNS)
+
+
+def test_the_audit_would_see_a_person_in_both_the_gain_and_the_histogram(monkeypatch):
+    start = Sample.__init__
+
+    def train_on_everyone(rows, *given):
+        start(rows, *given)
+        rows.parts = np.arange(len(rows)), rows.parts[1]
+
+    monkeypatch.setattr(Sample, "__init__", train_on_everyone)
+    keys = {"epsilon": 100, "rounds": 1, "clip": 1e6, "columns": COLUMNS, "holdout": "test"}
+    with pytest.raises(Leak, match="Evaluate"):
+        audit(few_people(), "fedavg", 40, formula="amount ~ a", **keys)
+
+
+def fitted_in_clear(frames, formula, times, **keys):
+    stage = staged(frames, "fedavg", formula, **keys)
+    sites = [site.rows[0] for site in stage.sites]
+    return [run_in_clear(stage.study.models[0], sites)[0] for _ in range(times)]
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "times", "clip", "slope_error", "mean_error"),
+    [
+        (1e6, 1, None, 0.03, 0.03),
+        # Plain clipping at this length would put the mean at a small part of the truth.
+        (1e6, 1, 0.1, 0.15, 0.15),
+        pytest.param(3, 15, None, 0.2, 0.15, marks=pytest.mark.slow),
+    ],
+)
+def test_a_rare_outcome_reaches_the_exact_fit(epsilon, times, clip, slope_error, mean_error):
+    frames = rare_outcome(30_000, intercept=-6)
+    x, y = with_ones(pooled(frames), "x"), pooled(frames).y
+    keys = {"epsilon": epsilon, "clip": clip, "holdout": 0.2 * (times > 1)}
+    entries = [e for e in fitted_in_clear(frames, "y ~ x", times, **keys) if not e["withheld"]]
+    found = np.array([[term["estimate"] for term in e["coefficients"].values()] for e in entries])
+    assert len(found) > times * 2 // 3
+    assert np.median(found[:, 1]) == pytest.approx(sm.Logit(y, x).fit().params.iloc[1], slope_error)
+    assert np.median(expit(found @ x.T).mean(axis=1)) == pytest.approx(y.mean(), mean_error)
+
+
+def test_a_rare_class_s_loss_counts_in_full():
+    frames = rare_outcome(9000, intercept=-6)
+    frames = {site: rows.assign(test=rows.index % 2) for site, rows in frames.items()}
+    (entry,) = fitted_in_clear(frames, "y ~ x", 1, epsilon=1e6, holdout="test")
+    held, beta = pooled(frames).query("test == 1"), entry["coefficients"].values()
+    p = expit(with_ones(held, "x") @ [term["estimate"] for term in beta])
+    assert entry["loss"] == pytest.approx(metrics.log_loss(held.y, p), rel=0.02)
 
 
 def test_a_round_is_a_step_along_the_mean_of_clipped_gradients():
@@ -72,10 +129,8 @@ def test_sampling_earns_no_credit_and_an_idle_site_sends_its_noise():
         keys = {"epsilon": 1, "holdout": 0, "participation": participation}
         return staged(customers(), "fedavg", "y ~ a", **keys)
 
-    stage, query = (
-        staged_at(0.3),
-        Gradient(Scaling(np.zeros(2), np.ones(2), True), np.zeros(2), np.zeros(0), 1, 1.0),
-    )
+    stage, scaling = staged_at(0.3), Scaling(np.zeros(2), np.ones(2), True)
+    query = Gradient(scaling, np.zeros(2), np.zeros(0), 1, clip=1.0, most_loss=4.0, uneven=False)
     (model,) = stage.study.models
     release = model.release_for(query, 3)
     assert release == staged_at(1).study.models[0].release_for(query, 3)
@@ -93,8 +148,7 @@ def test_scales_are_found_without_bounds_in_any_unit():
         for site, rows in customers([3000] * 3).items()
     }
     keys = {"epsilon": 100, "holdout": "test", "family": "linear"}
-    stage = staged(frames, "fedavg", "amount ~ a + b", **keys)
-    entry, _ = run_in_clear(stage.study.models[0], [site.rows[0] for site in stage.sites])
+    (entry,) = fitted_in_clear(frames, "amount ~ a + b", 1, **keys)
     found = [term["estimate"] for term in entry["coefficients"].values()]
     np.testing.assert_allclose(found, [1450, 100e4, -10e-5], rtol=0.05)
     assert entry["loss"] == pytest.approx(50**2, rel=0.2)
@@ -112,20 +166,19 @@ def test_the_stated_noise_of_an_auc_is_its_spread():
 def test_the_median_auc_on_spambase_at_epsilon_one():
     mail = pd.read_csv(SPAMBASE)
     frames = {site: rows.drop(columns="org") for site, rows in mail.groupby("org")}
-    stage = staged(frames, "fedavg", "spam ~ .", holdout="test", epsilon=1)
     held, areas = mail[mail.test == 1], []
-    for _ in range(15):
-        entry, _ = run_in_clear(stage.study.models[0], [site.rows[0] for site in stage.sites])
+    for entry in fitted_in_clear(frames, "spam ~ .", 15, holdout="test", epsilon=1):
         terms = {name: term["estimate"] for name, term in entry["coefficients"].items()}
-        found = with_ones(held, list(terms)[1:]) @ list(terms.values())
+        found = with_ones(held, list(terms)[1:]) @ [value or 0 for value in terms.values()]
         areas.append(metrics.roc_auc_score(held.spam, found))
-    assert np.median(areas) >= 0.95
+    assert np.median(areas) >= 0.958
 
 
-def test_one_class_draws_a_warning_and_no_refusal():
+def test_one_class_has_no_auc_and_draws_no_refusal():
     frames = {site: rows.assign(y=0) for site, rows in customers().items()}
     fit = study_of(frames).fedavg("y ~ a", epsilon=1, rounds=2, family="logistic")
     assert "One class" in " ".join(fit.warnings)
+    assert fit.auc is None and fit.roc is None
 
 
 @pytest.mark.parametrize(

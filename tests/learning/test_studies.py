@@ -1,4 +1,4 @@
-"""Plug-ins in real studies, where each party is a process of its own."""
+"""Plug-ins and training in real studies, where each party is a process of its own."""
 
 import functools
 import json
@@ -52,6 +52,17 @@ def test_a_plugin_runs_over_the_relay(group, example, plan):
 @pytest.mark.parametrize("plan", [PROBIT, NETWORK], ids=["probit", "network"])
 def test_a_lead_that_resumes_in_every_round_gets_the_same(group, plan):
     assert group.begin(MASKS + plan).finish()["analyses"] == group.rehearsed()
+
+
+def test_a_site_whose_export_is_sorted_anew_goes_on_to_the_same_result(tmp_path):
+    frames = customers()
+    plan = '[[analysis]]\nname = "fit"\nmodel = "fedavg"\nformula = "y ~ a + b"\n'
+    with Consortium(tmp_path, frames) as group:
+        group.begin(MASKS + plan + "rounds = 6\nlocal_epochs = 1\nbatch_size = 16\n")
+        wanted = group.rehearsed()
+        group.trips(9)
+        frames["s1"].sort_values("b").to_csv(group.data("s1"), index=False)
+        assert group.finish()["analyses"] == wanted
 
 
 def test_a_site_with_other_source_cannot_approve(group, example):

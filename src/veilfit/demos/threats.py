@@ -84,7 +84,8 @@ def _study(mail: pd.DataFrame, jobs: Mapping[str, Entry]) -> tuple[Entry, Entry]
         if model.spend:
             rows = [model.prepare(table) for table in sites.tables]
             entries += [run_in_clear(model, rows)[0] for _ in range(REPEATS - 1)]
-        true_auc[model.name] = [_held_out_auc(mail, _slopes(entry)) for entry in entries]
+        given = [entry for entry in entries if not entry["withheld"]]
+        true_auc[model.name] = [_held_out_auc(mail, _slopes(entry)) for entry in given]
     return result, {
         "auc": true_auc,
         "pooled_auc": _held_out_auc(mail, pooled_slopes(mail)),
@@ -111,7 +112,7 @@ def pooled_slopes(mail: pd.DataFrame) -> Floats:
 
 
 def _slopes(entry: Entry) -> Floats:
-    return np.array([term["estimate"] for term in entry["coefficients"].values()][1:])
+    return np.array([term["estimate"] or 0 for term in entry["coefficients"].values()][1:])
 
 
 def _held_out_auc(mail: pd.DataFrame, slopes: Floats) -> float | None:
@@ -157,7 +158,10 @@ def _trade_off(title: str, result: Entry, measured: Entry) -> Entry:
         entry = result["analyses"][name]
         span = f"{min(areas):.3f} to {max(areas):.3f}" if len(areas) > 1 else ""
         noise = f" ± {entry['auc_noise']:.3f}" if entry.get("auc_noise") else ""
-        rows.append([name, _three(float(np.median(areas))), span, _three(entry["auc"]) + noise])
+        median = _three(float(np.median(areas))) if areas else "withheld"
+        if 0 < len(areas) < REPEATS and "privacy" in entry:
+            median += f" ({REPEATS - len(areas)} withheld)"
+        rows.append([name, median, span, _three(entry["auc"]) + noise])
     return {
         "title": title,
         "header": ["Model", "True AUC", f"Range of {REPEATS} fits", "AUC that the lead saw"],
@@ -189,7 +193,11 @@ def draw(result: Mapping[str, Any], folder: Path) -> None:
     for chart in (
         Chart("auc-by-round", seen, partial(_draw_rounds, result, list(TRADE_OFF)[:3], usual)),
         Chart("rare-spam", seen, partial(_draw_rounds, result, list(RARE_JOBS), rare)),
-        Chart("trade-off", "The true AUC of each private fit.", partial(_draw_trade_off, usual)),
+        Chart(
+            "trade-off",
+            "The true AUC of each private fit that was not withheld.",
+            partial(_draw_trade_off, usual),
+        ),
     ):
         save_chart(chart, folder)
 
@@ -208,10 +216,12 @@ def _draw_rounds(
 
 
 def _draw_trade_off(measured: Entry, axes: "Axes") -> None:
-    private = {name: keys["epsilon"] for name, keys in TRADE_OFF.items() if keys}
-    areas, epsilons = np.array([measured["auc"][name] for name in private]), [*private.values()]
-    axes.plot(epsilons, areas, "o", color=style.series(0)["color"], alpha=0.4, markersize=4)
-    lines = axes.plot(epsilons, np.median(areas, axis=1), **style.series(0))
+    found = {keys["epsilon"]: measured["auc"][name] for name, keys in TRADE_OFF.items() if keys}
+    given = {epsilon: areas for epsilon, areas in found.items() if areas}
+    dots: Entry = {"color": style.series(0)["color"], "alpha": 0.4, "markersize": 4}
+    for epsilon, areas in given.items():
+        axes.plot([epsilon] * len(areas), areas, "o", **dots)
+    lines = axes.plot(list(given), list(map(np.median, given.values())), **style.series(0))
     lines.append(axes.axhline(measured["pooled_auc"], color=style.GREY, linewidth=0.8))
     axes.set_xscale("log")
     style.log_axis(axes, "x")

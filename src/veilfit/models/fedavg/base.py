@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -116,7 +116,7 @@ class FedAvg(FormulaModel[Sample]):
         """From the means and SDs of the terms and then the response."""
         centre, scale = mean.copy(), sd.copy()
         if not self.layout.intercept and self.plugin is None:
-            centre, scale = np.zeros(len(mean)), np.hypot(mean, sd)
+            centre, scale = np.zeros(len(mean)), np.sqrt(mean * mean + sd * sd)
         if not self.analysis.standardize:
             centre[:], scale[:] = 0, 1
         if logistic:
@@ -131,7 +131,7 @@ class FedAvg(FormulaModel[Sample]):
         try:
             desk.findings |= self._findings("shared", rows, scaling, weights)
             if not rows.held_out.all():
-                training = rows.columns(~rows.held_out)
+                training = rows.training_columns()
                 sd = np.where(np.ptp(training, axis=0) > 0, training.std(axis=0), 0)
                 own = self.scaling(training.mean(axis=0), sd, scaling.logistic)
                 alone = self._train_alone(rows.scaled(own)[0], scaling.logistic)
@@ -165,17 +165,21 @@ class FedAvg(FormulaModel[Sample]):
             server.apply(learner.train(server.weights, rows, replace(schedule, seed=round)))
         return server.weights
 
-    def write_up(self, weights: Floats, scaling: Scaling, counts: Floats | None) -> Entry:
-        """`counts` is the last histogram of scores, if there is one."""
-        area = None if counts is None else scores.auc(counts)
+    def write_up(
+        self, weights: Floats, scaling: Scaling, withheld: str | None, unused: Iterable[str]
+    ) -> Entry:
+        """`withheld` says why the model is not given, if so. `unused` terms have no estimate."""
         entry: Entry = {
             "formula": self.analysis.formula,
             "family": "logistic" if scaling.logistic else "linear",
-            "auc": area,
-            "roc": None if counts is None or area is None else scores.roc(counts),
-            "warnings": [],
+            "withheld": withheld,
+            **self.learner.write_up(weights, scaling),
         }
-        entry |= self.learner.write_up(weights, scaling)
+        if self.plugin is None:
+            terms = entry["coefficients"]
+            terms |= {name: {"estimate": None} for name in (terms if withheld else unused)}
+        elif withheld:
+            entry["weights"] = None
         if self.plugin and not self.network:
             entry["plugin"] = self.plugin.entry
         return entry

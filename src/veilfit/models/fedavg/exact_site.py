@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilfit.arrays import Floats
+from veilfit.arrays import Floats, Ints
 from veilfit.errors import AnalysisRefused, PlanError
 from veilfit.models import moments
 from veilfit.models.base import Array, Desk, Memory, OutsidePlan, Query, require, require_reals
@@ -19,7 +19,7 @@ from veilfit.sums.fixed import Slots
 
 # The final model's histogram, and then ever finer ones.
 MOST_EVALUATIONS = 4
-_SPLIT_COUNTS = 6
+_SPLIT_COUNTS = 12
 _MOST_SUBSTEPS = 1000
 
 
@@ -34,27 +34,54 @@ class Curvature(Query, frozen=True):
 
 class Train(Query, frozen=True):
     opens = (
-        "the size-weighted sum of the sites' updates, the training and held-out loss, and a "
-        "classifier's histogram of held-out scores by class"
+        "the size-weighted sum of the sites' updates, and the training and held-out loss; for a "
+        "classifier, a histogram of held-out scores that ignores class, and the positives' summed "
+        "ranks in the one before"
     )
     scaling: Scaling
     weights: Array
     round: int
     rate: float
+    # For each bin of the last histogram. Empty if their sum is not wanted.
+    ranks: Array
 
 
 class Evaluate(Query, frozen=True):
     opens = (
-        "the final model's losses, and a classifier's fine histogram of held-out scores by class"
+        "the final model's losses; for a classifier, a finer histogram of held-out scores that "
+        "ignores class, and the positives' summed ranks in the one before"
     )
+    scaling: Scaling
+    weights: Array
+    edges: Array
+    ranks: Array
+
+
+class SumRanks(Query, frozen=True):
+    opens = "the summed ranks of the held-out positives under the final model, for its AUC"
+    ranks: Array
+
+
+class CountClasses(Query, frozen=True):
+    opens = "the held-out rows of each class in a few wide bins of the score, for the ROC curve"
     scaling: Scaling
     weights: Array
     edges: Array
 
 
+@dataclass(frozen=True)
+class Part:
+    """The training rows or the held-out rows. The classes mean something only to a classifier."""
+
+    rows: int
+    class_rows: Ints
+    class_people: Ints
+
+
 @dataclass(frozen=True, kw_only=True)
 class Split(Counts):
-    held_out: int
+    training: Part
+    held_out: Part
     logistic: bool
 
 
@@ -68,8 +95,8 @@ class ExactSite(FedAvg):
         found = [
             *super().cautions,
             "Without epsilon, the trained model and its updates can reveal rows that it was "
-            "trained on, and a classifier's histograms are fine enough to show the score and class "
-            "of single held-out rows, though not their site.",
+            "trained on. A classifier's histograms can show roughly the score of a single "
+            "held-out row, though not its class or site.",
         ]
         if self.analysis.participation < 1:
             found.append(
@@ -91,40 +118,50 @@ class ExactSite(FedAvg):
 
     @property
     def allowance(self) -> dict[type[Query], int]:
+        may_rank = int(self.family != "linear" and self.analysis.holdout != 0)
         return {
             Moments: int(self.analysis.standardize),
             Curvature: int(self.finds_rate),
             Train: self.analysis.rounds,
             Evaluate: MOST_EVALUATIONS,
+            SumRanks: may_rank,
+            CountClasses: may_rank,
         }
 
     def gate_counts(self, rows: Sample) -> Slots:
-        parts = rows.y[~rows.held_out], rows.y[rows.held_out]
-        counts = [*(len(y) > 0 for y in parts), *map(len, parts), *((y == 1).sum() for y in parts)]
-        slots = fixed.encode_integers(counts)
-        if not np.isin(rows.y, (0, 1)).all():
-            slots[-2:] = fixed.noise(2)
-        return np.concatenate([super().gate_counts(rows), slots])
+        """For each part: any row, rows, people, positive rows, and the people of each class."""
+        has_classes = self.family != "linear" and np.isin(rows.y, (0, 1)).all()
+        slots = [super().gate_counts(rows)]
+        for part in rows.parts:
+            slots.append(fixed.encode_integers([len(part) > 0, len(part), len(rows.people(part))]))
+            negatives, positives = part[rows.y[part] == 0], part[rows.y[part] == 1]
+            classes = [len(positives), len(rows.people(negatives)), len(rows.people(positives))]
+            slots.append(fixed.encode_integers(classes) if has_classes else fixed.noise(3))
+        return np.concatenate(slots)
 
     def pass_gate(self, sites: int, total: Slots) -> Split:
         counts = super().pass_gate(sites, total[:-_SPLIT_COUNTS])
-        holders, sizes, positives = fixed.decode_counts(total[-_SPLIT_COUNTS:]).reshape(3, 2)
-        logistic = self.family != "linear" and bool(positives[0] >= 0)
+        by_part = fixed.decode_counts(total[-_SPLIT_COUNTS:]).reshape(2, -1)
+        holders, sizes, people, positives = by_part.T[:4]
+        class_people = by_part[:, 4:]
+        logistic = bool(positives[0] >= 0)
         if logistic and positives.sum() in (0, sizes.sum()):
             raise AnalysisRefused(
                 f"The rows hold one class only: {self.response.name} is always "
                 f"{int(positives.any())}. Check how it is coded."
             )
+        unit = f" people, by {self.analysis.cluster!r}" if self.analysis.cluster else ""
         for part, name in enumerate(["training", "held-out"][: 1 + (self.analysis.holdout != 0)]):
-            cells = [positives[part], sizes[part] - positives[part]] if logistic else [sizes[part]]
-            if min(cells) < self.rules.min_cell:
+            if (class_people[part].min() if logistic else people[part]) < self.rules.min_cell:
                 problem = "hold too few of one class" if logistic and sizes[part] else "are too few"
                 raise AnalysisRefused(
-                    f"The {name} rows {problem}; min_cell asks for {self.rules.min_cell}. "
+                    f"The {name} rows {problem}; min_cell asks for {self.rules.min_cell}{unit}. "
                     "Change holdout."
                 )
             require_sites(int(holders[part]), self.rules, f"have a {name} row")
-        return Split(**vars(counts), held_out=int(sizes[1]), logistic=logistic)
+        class_rows = np.column_stack([sizes - positives, positives])
+        training, held_out = map(Part, sizes.tolist(), class_rows, class_people)
+        return Split(**vars(counts), training=training, held_out=held_out, logistic=logistic)
 
     def admit(self, query: Query, asked: Memory) -> int:
         match query:
@@ -134,41 +171,69 @@ class ExactSite(FedAvg):
                 self.admit_scaling(scaling)
                 return 1
             case Train(scaling, weights, round, rate):
-                self.admit_scaling(scaling)
-                self.admit_weights(weights)
                 self.admit_round(round, asked)
                 require(0 < rate < np.inf and self.analysis.learning_rate in (None, rate))
-                return 1 + len(weights) + self._evaluation_length(scaling, scores.EDGES)
-            case Evaluate(scaling, weights, edges):
-                self.admit_scaling(scaling)
-                self.admit_weights(weights)
-                require_reals(edges, len(edges))
-                require(len(edges) <= scores.MOST_EDGES and (np.diff(edges) > 0).all())
-                return self._evaluation_length(scaling, edges)
+                return 1 + len(weights) + self._admit_evaluation(query, scores.EDGES, asked)
+            case Evaluate():
+                return self._admit_evaluation(query, query.edges, asked)
+            case SumRanks(ranks):
+                _admit_ranks(ranks, asked)
+                return 1
+            case CountClasses():
+                require(query.scaling.logistic)
+                return 2 * self._admit_histogram(query, query.edges)
         raise OutsidePlan
+
+    def _admit_evaluation(self, query: Train | Evaluate, edges: Floats, asked: Memory) -> int:
+        histogram = self._admit_histogram(query, edges)
+        _admit_ranks(query.ranks, asked)
+        if not self.ranks_scores(query.scaling):
+            return 2
+        asked["bins"] = np.array([len(edges) + 1])
+        return 3 + histogram
+
+    def _admit_histogram(self, query: Train | Evaluate | CountClasses, edges: Floats) -> int:
+        self.admit_scaling(query.scaling)
+        self.admit_weights(query.weights)
+        require_reals(edges, len(edges))
+        require(len(edges) <= scores.MOST_EDGES and (np.diff(edges) > 0).all())
+        return (len(edges) + 1) * (1 if self.analysis.cluster is None else 2)
+
+    def ranks_scores(self, scaling: Scaling) -> bool:
+        return scaling.logistic and self.analysis.holdout != 0
 
     def answer(self, rows: Sample, query: Query, desk: Desk) -> Slots:
         match query:
             case Moments():
-                return moments.site_moments(rows.columns(~rows.held_out))
+                return moments.site_moments(rows.training_columns())
             case Curvature(scaling):
                 training = rows.scaled(scaling)[0]
                 curvature = self._curvature(training, scaling) if len(training.y) else 0.0
                 desk.memory["curvature"] = np.array([curvature])
                 return fixed.encode(len(training.y) * curvature)
-            case Train(scaling, weights, round, _):
+            case Train(scaling, weights, round):
                 training, update = rows.scaled(scaling)[0], np.zeros(1 + len(weights))
                 if len(training.y) and self.is_selected(desk, round):
                     change = self.learner.train(weights, training, self._schedule(query, desk))
                     update = len(training.y) * np.concatenate([[1], change])
-                evaluation = self._evaluate(rows, scaling, weights, scores.EDGES)
+                evaluation = self._evaluate(rows, query, scores.EDGES, desk)
                 return fixed.encode(np.concatenate([update, evaluation]))
             case Evaluate(scaling, weights, edges):
-                answer = fixed.encode(self._evaluate(rows, scaling, weights, edges))
+                answer = fixed.encode(self._evaluate(rows, query, edges, desk))
                 if "compared" not in desk.memory:
                     desk.memory["compared"] = np.ones(1)
                     self.compare_with_own(rows, scaling, weights, desk)
                 return answer
+            case SumRanks(ranks):
+                return fixed.encode(_summed_ranks(ranks, desk))
+            case CountClasses(scaling, weights, edges):
+                x, y = rows.scaled(scaling)[1]
+                found, held_out = self.learner.scores(weights, x), rows.parts[1]
+                classes = [
+                    self._histogram(rows, held_out[y == value], found[y == value], edges)
+                    for value in (0, 1)
+                ]
+                return fixed.encode(np.concatenate(classes).astype(np.float64))
         raise OutsidePlan
 
     def _curvature(self, training: Examples, scaling: Scaling) -> float:
@@ -191,14 +256,34 @@ class ExactSite(FedAvg):
             seed=query.round * fixed.MAX_SITES + desk.site,
         )
 
-    def _evaluation_length(self, scaling: Scaling, edges: Floats) -> int:
-        return 2 + 2 * (len(edges) + 1) * (scaling.logistic and self.analysis.holdout != 0)
-
-    def _evaluate(self, rows: Sample, scaling: Scaling, weights: Floats, edges: Floats) -> Floats:
-        """The training loss, the held-out loss, and the histogram."""
+    def _evaluate(self, rows: Sample, query: Train | Evaluate, edges: Floats, desk: Desk) -> Floats:
+        """The training and held-out loss; for a classifier, the summed ranks and a histogram."""
         losses = []
-        for x, y in rows.scaled(scaling):
-            found = self.learner.scores(weights, x)
-            losses.append(scores.losses(found, y, scaling.logistic).sum())
-        whole = np.concatenate([losses, scores.histogram(found, y, edges)])
-        return whole[: self._evaluation_length(scaling, edges)]
+        for x, y in rows.scaled(query.scaling):
+            found = self.learner.scores(query.weights, x)
+            losses.append(scores.losses(found, y, query.scaling.logistic).sum())
+        if not self.ranks_scores(query.scaling):
+            return np.array(losses)
+        summed_ranks = _summed_ranks(query.ranks, desk)
+        # The positives' own histogram stays here, until the next query ranks its bins.
+        desk.memory["positives"] = scores.histogram(found, y, edges)[len(edges) + 1 :]
+        histogram = self._histogram(rows, rows.parts[1], found, edges)
+        return np.concatenate([losses, [summed_ranks], histogram])
+
+    def _histogram(self, rows: Sample, which: Ints, found: Floats, edges: Floats) -> Ints:
+        """Each bin's rows; then, with `cluster`, the people whose middle score lies in it."""
+        bins = np.searchsorted(edges, found)
+        counted = [bins]
+        if self.analysis.cluster is not None:
+            person = rows.people(which).of_row
+            sizes = np.bincount(person)
+            counted.append(bins[np.lexsort([bins, person])][np.cumsum(sizes) - 1 - sizes // 2])
+        return np.concatenate([np.bincount(some, minlength=len(edges) + 1) for some in counted])
+
+
+def _admit_ranks(ranks: Floats, asked: Memory) -> None:
+    require_reals(ranks, asked["bins"][0] if len(ranks) and "bins" in asked else 0)
+
+
+def _summed_ranks(ranks: Floats, desk: Desk) -> float:
+    return float(ranks @ desk.memory["positives"]) if len(ranks) else 0.0

@@ -46,6 +46,10 @@ class Learner(Protocol):
     trainable: int
 
     @property
+    def intercept(self) -> int | None:
+        """The place of the weight that is added to every score, if there is one."""
+
+    @property
     def initial(self) -> Floats: ...
 
     def scores(self, weights: Floats, x: Floats) -> Floats: ...
@@ -67,6 +71,7 @@ class Linear:
         self.lead_in = int(layout.intercept)
         self.names = [INTERCEPT] * self.lead_in + layout.names
         self.trainable = len(self.names)
+        self.intercept = 0 if layout.intercept else None
 
     @property
     def initial(self) -> Floats:
@@ -122,17 +127,22 @@ class Linear:
 
 
 class Server:
-    """The shared weights, moved by each round's mean update with Nesterov's momentum."""
+    """The shared weights, moved by each round's mean update with Nesterov's momentum.
 
-    def __init__(self, learner: Learner, momentum: float) -> None:
-        self.weights = self._plain = learner.initial
+    `start` is added to every score at first, if the learner has an intercept.
+    """
+
+    def __init__(self, learner: Learner, momentum: float, start: float = 0.0) -> None:
+        self.weights = self._plain = learner.initial.copy()
+        if learner.intercept is not None:
+            self.weights[learner.intercept] += start
         self._trainable = learner.trainable
-        self._momentum = momentum
+        self.momentum = momentum
         self._rounds = 0
 
     def apply(self, update: Floats) -> None:
         # Momentum builds up from nothing, so the first round is a plain step.
-        momentum = min(self._momentum, self._rounds / (self._rounds + 3))
+        momentum = min(self.momentum, self._rounds / (self._rounds + 3))
         previous, self._plain = self._plain, self.weights + update
         ahead = momentum * (self._plain - previous)
         ahead[self._trainable :] = 0

@@ -4,6 +4,7 @@ import base64
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,14 @@ class Network:
             raise PlanError(f"A network needs finite weights, and at most {MOST_WEIGHTS:,}.")
         self.dtype = self.like[self.moved[0]].dtype
         self.device = _device(self.dtype)
+
+    @cached_property
+    def intercept(self) -> int | None:
+        """The last trained weight, if it is the output's bias."""
+        x, raised = np.eye(3, len(self.terms)), self.initial.copy()
+        raised[self.trainable - 1] += 1
+        shifts = self.scores(raised, x) - self.scores(self.initial, x)
+        return self.trainable - 1 if np.allclose(shifts, 1, atol=1e-3) else None
 
     def scores(self, weights: Floats, x: Floats) -> Floats:
         module = self._loaded(weights).eval()

@@ -6,10 +6,11 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from veilfit.arrays import Bools, Floats
+from veilfit.arrays import Bools, Floats, Ints
 from veilfit.models.base import Array
 from veilfit.plan.analyses.fedavg import FedAvgAnalysis
 from veilfit.plan.columns import UNDECLARED, Dictionary
+from veilfit.privacy.mechanism import People
 from veilfit.tables import cells
 from veilfit.tables.design import Design
 from veilfit.tables.table import Table
@@ -35,24 +36,32 @@ class Sample:
         self.design = design
         self.held_out = held_out
         self.y = design.responses["y"]
+        # The training rows and the held-out rows, in the order of a hash of their values. So
+        # no batch and no rounding depends on how the table was sorted.
+        order = np.argsort(_content_hashes(design).to_numpy(), kind="stable")
+        self.parts: tuple[Ints, Ints] = order[~held_out[order]], order[held_out[order]]
         self._scaled: dict[bytes, tuple[Examples, Examples]] = {}
 
     def __len__(self) -> int:
         return len(self.design)
 
-    def columns(self, which: Bools) -> Floats:
+    def training_columns(self) -> Floats:
         """The terms, and then the response."""
-        return np.column_stack([self.design.x[which], self.y[which]])
+        return np.column_stack([self.design.x[self.parts[0]], self.y[self.parts[0]]])
+
+    def people(self, which: Ints) -> People:
+        clusters = self.design.roles.get("cluster")
+        return People(len(which), None if clusters is None else clusters[which])
 
     def scaled(self, scaling: Scaling) -> tuple[Examples, Examples]:
         """The training rows and the held-out rows."""
         key = scaling.centre.tobytes() + scaling.scale.tobytes()
         if key not in self._scaled:
-            parts = self._scale(~self.held_out, scaling), self._scale(self.held_out, scaling)
-            self._scaled = {key: parts}
+            training, held_out = self.parts
+            self._scaled = {key: (self._scale(training, scaling), self._scale(held_out, scaling))}
         return self._scaled[key]
 
-    def _scale(self, which: Bools, scaling: Scaling) -> Examples:
+    def _scale(self, which: Ints, scaling: Scaling) -> Examples:
         x = self.design.x[which]
         x -= scaling.centre[:-1]
         x /= scaling.scale[:-1]
@@ -83,12 +92,16 @@ def held_out_rows(
     return np.asarray(draws / 2.0**64 < analysis.holdout)
 
 
+def _content_hashes(design: Design) -> "pd.Series[int]":
+    frame = pd.DataFrame(design.x, copy=False).assign(y=design.responses["y"])
+    return pd.util.hash_pandas_object(frame, index=False)
+
+
 def _draws_by_content(design: Design) -> Array:
     """A hash of each row's values and of how many equal rows precede it.
 
     Without that count, a table of a few categories would have whole cells held out.
     """
-    frame = pd.DataFrame(design.x, copy=False).assign(y=design.responses["y"])
-    content = pd.util.hash_pandas_object(frame, index=False)
+    content = _content_hashes(design)
     pairs = pd.DataFrame({"content": content, "repeat": content.groupby(content).cumcount()})
     return pd.util.hash_array(pd.util.hash_pandas_object(pairs, index=False).to_numpy())

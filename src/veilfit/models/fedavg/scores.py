@@ -4,10 +4,22 @@ import numpy as np
 
 from veilfit.arrays import Floats, Ints
 
-# Log-odds that cut a histogram into bins: fine near zero, and out to where no model is right.
-EDGES = np.sinh(np.linspace(-4, 4, 255))
-MOST_EDGES = 4096
+MOST_EDGES = 8192
 _ROC_POINTS = 200
+
+
+def squashed(scores: Floats) -> Floats:
+    """Into (-1, 1), where even steps are fine near a log-odds of zero and wide far from it."""
+    return np.asarray(scores / (4 + np.abs(scores)))
+
+
+def stretched(places: Floats) -> Floats:
+    """The inverse of `squashed`."""
+    return np.asarray(4 * places / (1 - np.abs(places)))
+
+
+# They cut the log-odds into 256 bins.
+EDGES = stretched(np.arange(-127, 128) / 128)
 
 
 def losses(scores: Floats, y: Floats, logistic: bool) -> Floats:
@@ -37,12 +49,6 @@ def exact_auc(scores: Floats, y: Floats) -> float | None:
     return auc(histogram(scores, y, np.unique(scores)).astype(np.float64))
 
 
-def auc_slack(counts: Floats) -> float:
-    """The most by which finer bins could change the AUC."""
-    negatives, positives = counts.reshape(2, -1)
-    return float(negatives @ positives / (2 * negatives.sum() * positives.sum()))
-
-
 def auc_noise(counts: Floats, sd: float) -> float | None:
     """The SD that noise of `sd` in each count adds to the AUC, to first order."""
     if (area := auc(counts)) is None:
@@ -52,18 +58,6 @@ def auc_noise(counts: Floats, sd: float) -> float | None:
     below = (np.cumsum(halves, axis=1) - halves / 2) / totals
     slopes = np.array([1 - below[1] - area, below[0] - area]) / totals
     return float(sd * np.linalg.norm(slopes))
-
-
-def finer_edges(edges: Floats, counts: Floats) -> Floats:
-    """Cut up the bins that hold both classes, each by its share of the tied pairs."""
-    tied = np.sqrt(counts.reshape(2, -1).prod(axis=0))
-    ends = np.concatenate([[-50], np.arcsinh(edges), [50]])
-    shares = (MOST_EDGES - len(edges)) // 2 * tied / tied.sum()
-    cuts = [
-        np.linspace(ends[index], ends[index + 1], int(shares[index]) + 2)[1:-1]
-        for index in np.flatnonzero(shares >= 1)
-    ]
-    return np.unique(np.concatenate([edges, *map(np.sinh, cuts)]))
 
 
 def roc(counts: Floats) -> dict[str, list[float]]:

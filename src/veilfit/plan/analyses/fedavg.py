@@ -31,7 +31,10 @@ class FedAvgAnalysis(PluginAnalysis):
             return entry
         defaults: dict[str, Any] = {}
         if entry.get("epsilon") is not None:
-            defaults = {"local_epochs": 1, "momentum": 0.5}
+            defaults = {"local_epochs": 1}
+            # Where veilfit chooses a linear model's steps, it lowers the momentum as noise asks.
+            if entry.get("learning_rate") is not None or entry.get("plugin") is not None:
+                defaults["momentum"] = 0.5
         elif entry.get("plugin") is not None:
             defaults = {"local_epochs": 1, "momentum": 0.5, "batch_size": 32, "learning_rate": 0.05}
         elif entry.get("participation", 1) != 1 or entry.get("batch_size") is not None:

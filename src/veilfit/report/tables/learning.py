@@ -10,6 +10,7 @@ from veilfit.report.tables.regression import coefficient_table
 
 _MEASURES = {
     "auc": "Area under the ROC curve",
+    "auc_error": "Most that binning can move that area",
     "auc_noise": "SD of the noise in that area",
     "loss": "Loss",
     "loss_noise": "SD of the noise in that loss",
@@ -34,7 +35,11 @@ def fedavg_tables(subject: Subject) -> list[TextTable]:
         table.add("Rounds of training", numbers.count(history[-1]["round"]))
         table.records.append({"measure": "rounds", "value": history[-1]["round"]})
     found = [table, *[_by_site(subject)] * bool(subject.findings and not subject.private)]
-    return [*found, coefficient_table(subject)] if entry.get("coefficients") else found
+    if entry.get("withheld"):
+        table.notes.append("The model is withheld, so it has no coefficients or weights.")
+    elif entry.get("coefficients"):
+        found.append(coefficient_table(subject))
+    return found
 
 
 def _by_site(subject: Subject) -> TextTable:
