@@ -81,6 +81,8 @@ class Fit:
         """
         subject = self._finished()
         entry = dict(subject.entry)
+        if subject.model == "fedavg" and entry.get("withheld"):
+            raise VeilfitError(entry["withheld"])
         if entry.get("weights"):
             raise VeilfitError("A network predicts through torch. docs/fedavg.md shows how.")
         if "coefficients" not in entry:
