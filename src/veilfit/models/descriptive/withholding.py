@@ -10,11 +10,7 @@ from typing import Any
 import numpy as np
 
 from veilfit.arrays import Bools, Ints
-
-
-def is_small(counts: Any, min_cell: int) -> Bools:
-    """An empty cell describes nobody."""
-    return np.asarray((counts > 0) & (counts < min_cell))
+from veilfit.privacy.merging import is_small
 
 
 def hide_in_column(counts: Ints, min_cell: int) -> Bools | None:
