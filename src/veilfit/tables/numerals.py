@@ -205,10 +205,12 @@ def _may_be_codes(text: Any, values: Array) -> bool:
     """Whether few enough values for levels have leading zeros, or are written as 3.1 and 3.10."""
     if len(values) > MAX_LEVELS and len(np.unique(values[: 10 * MAX_LEVELS])) > MAX_LEVELS:
         return False
-    spellings = text.unique().drop_null()
-    if len(spellings) > len(np.unique(spellings.cast(pa.float64()).to_numpy())):
+    written = text.combine_chunks()
+    different = np.unique(values[~np.isnan(values)])
+    if pc.count_distinct(written).as_py() > len(different):
         return True
-    return bool(pc.any(pc.match_substring_regex(spellings, "^0[0-9]")).as_py())
+    zero_first = pc.indices_nonzero(pc.starts_with(written, "0"))
+    return bool((values[zero_first.to_numpy()] >= 1).any())
 
 
 def _tidy(text: Any) -> Any:
