@@ -11,12 +11,13 @@ from veilfit.errors import DataError, PlanError, VeilfitError, listing
 from veilfit.models import build_models
 from veilfit.models.base import FormulaModel, Model
 from veilfit.plan.analyses import FormulaAnalysis, blamed_on
-from veilfit.plan.columns import UNDECLARED, Column, Dictionary, Level, level_key
+from veilfit.plan.columns import UNDECLARED, Column, Dictionary, Level, LevelFinder
 from veilfit.plan.schema import Plan
 from veilfit.privacy.bounds import clipping_problems
 from veilfit.report.text import printable
 from veilfit.tables import cells
 from veilfit.tables.draft import complete_plan, with_predictors
+from veilfit.tables.plausible import require_plausible
 from veilfit.tables.table import SourceLost, Table
 from veilfit.tables.uses import Uses
 
@@ -34,10 +35,10 @@ class Checked:
     remarks: list[str] = field(default_factory=list)
 
 
-def check(models: Sequence[Model[Any]], table: Table) -> Checked:
+def check(plan: Plan, models: Sequence[Model[Any]], table: Table) -> Checked:
     checked = Checked(table.row_count, remarks=list(table.origin.notes))
     for model in models:
-        _check_one(model, table, checked)
+        _check_one(plan, model, table, checked)
     return _without_repeats(checked)
 
 
@@ -59,7 +60,9 @@ def check_draft(plan: Plan, table: Table) -> Checked:
             checked.usable[analysis.name] = None
             checked.problems.append(str(error))
         else:
-            _check_one(model, table, checked)
+            analyses = [analysis if a.name == analysis.name else a for a in plan.analysis]
+            whole = plan.model_copy(update={"columns": dictionary, "analysis": analyses})
+            _check_one(whole, model, table, checked)
             checked.problems += map(str, clipping_problems(drafted, table))
     return _without_repeats(checked)
 
@@ -75,14 +78,16 @@ def print_checked(checked: Checked) -> None:
             print(f"{label}: {len(texts) - MOST_PRINTED:,} more are not shown.")
 
 
-def _check_one(model: Model[Any], table: Table, checked: Checked) -> None:
+def _check_one(plan: Plan, model: Model[Any], table: Table, checked: Checked) -> None:
     dictionary = model.layout.dictionary if isinstance(model, FormulaModel) else {}
     lacking = _lacking(table, model.columns)
     checked.problems += map(str, lacking.values())
     checked.usable[model.name] = None
     problems: list[DataError] = []
     try:
-        rows = model.prepare(_with_stand_ins(table, model.columns, dictionary).gathering(problems))
+        complete = _with_stand_ins(table, model.columns, dictionary).gathering(problems)
+        rows = model.prepare(complete)
+        require_plausible(complete, plan, model.name, model.columns)
         model.require_memory([rows])
     except SourceLost:
         raise
@@ -140,8 +145,9 @@ def _room_for_other_sites(
                 f"{listing(column.levels)}."
             )
         if column.levels or name in uses.texts:
-            known: list[Level] = [*uses.texts.get(name, ()), *column.categories]
-            levels = list({level_key(level): level for level in known}.values())
+            held = LevelFinder(column.categories)
+            compared = [text for text in uses.texts.get(name, ()) if held.find(text) is None]
+            levels: list[Level] = [*dict.fromkeys(compared), *column.categories]
             update = {"levels": levels + ["another level"] * (len(levels) < 2), "values": None}
             roomy[name] = column.model_copy(update=update)
         elif name in uses.factors and len(values := column.values or []) < 2:

@@ -94,7 +94,9 @@ def test_nothing_is_said_about_the_cells_of_an_absent_column(export):
 def test_many_bad_values_make_a_short_report(export):
     rows = "".join(f"1,1,{i}\n1,1,{i}\n1,1,v{i}\n" for i in range(500))
     plan = single_analysis_plan("cox", {"formula": "Surv(t, e) ~ x"})
-    found = check(build_models(plan), read_site(str(export.write(f"t,e,x\n{rows}")), "here", plan))
+    found = check(
+        plan, build_models(plan), read_site(str(export.write(f"t,e,x\n{rows}")), "here", plan)
+    )
     assert len(found.problems) == 11
     assert "490 more such values" in found.problems[-1]
     assert found.usable == {"fit": 1000}

@@ -8,6 +8,7 @@ import veilfit
 from veilfit.errors import DataError, PlanError
 from veilfit.plan.columns import Column
 from veilfit.rehearsal import single_analysis_plan
+from veilfit.report.labels import Labels
 from veilfit.stage import Stage
 from veilfit.tables import cells
 from veilfit.tables.sites import site_tables
@@ -37,6 +38,7 @@ def drafted(export):
         (["042", "0042", "V10", "V10", "E84"], ["0042", "042", "E84", "V10"]),
         (["250.1", "250.10", "V10", "V10", "V10"], ["250.1", "250.10", "V10"]),
         (["Male", "male", "male", "female"], ["female", "male"]),
+        (["\uff4d\uff41\uff4e", "man", "man", "woman"], ["man", "woman"]),
         (["BB", "Bb", "bb"], ["BB", "Bb", "bb"]),
         (["AA", "Aa", "aa", "untyped"], ["AA", "Aa", "aa", "untyped"]),
         (["II", "II", "Ii", "I"], ["I", "II"]),
@@ -124,6 +126,16 @@ def test_declared_levels(export, levels, held, expected):
 def test_a_level_may_not_be_listed_twice(levels):
     with pytest.raises(PlanError, match="twice"):
         single_analysis_plan("linear", {"formula": "y ~ g", "columns": {"g": {"levels": levels}}})
+
+
+def test_a_comparison_and_a_label_find_their_own_genotype():
+    data = pd.DataFrame({"g": ["BB", "Bb", "bb"] * 30, "y": [1, 2, 7, 3, 2, 9] * 15})
+    sites = [data[start : start + 30] for start in (0, 30, 60)]
+    columns = {"g": {"levels": ["BB", "Bb", "bb"], "labels": ["Wild", "Carrier", "Affected"]}}
+    study = veilfit.rehearse(sites, scheme="masks")
+    fit = study.linear('y ~ I(g == "bb")', columns=columns)
+    assert fit.coefficients['I(g == "bb")']["estimate"] == pytest.approx(8 - 2)
+    assert [Labels(columns).level("g", level) for level in ("BB", "Bb")] == ["Wild", "Carrier"]
 
 
 def test_a_map_keeps_codes_apart(export):

@@ -34,6 +34,7 @@ HABITS = {
     "spare separators": CLEAN.replace("\n", ",\n"),
     "spare separators in rows": CLEAN.replace("\n", ",\n").replace("town,", "town"),
     "row names": '"",y,x,town\n"1",1,2.5,Zürich\n"2",2,,São Paulo\n"3",3,-4,Zürich',
+    "full-width digits": CLEAN.replace("2.5", "\uff12\uff0e\uff15"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
 }
 

@@ -40,7 +40,7 @@ def check(
     unreadable: list[DataError] = []
     table = read_site(data, site_name(data), plan, mapping, problems=unreadable)
     if is_study:
-        checked = checking.check(build_models(plan), table)
+        checked = checking.check(plan, build_models(plan), table)
         checked.problems += map(str, clipping_problems(plan, table))
     else:
         checked = checking.check_draft(plan, table)

@@ -75,7 +75,7 @@ def propose(
         raise StudyOver(earlier.status)
     map_path = str(mapping.absolute()) if mapping else None
     table, digest = site_data.read(study, key, data, map_path)
-    checked = checking.check(study.models, table)
+    checked = checking.check(study.plan, study.models, table)
     checked.problems += map(str, clipping_problems(study.plan, table))
     if checked.problems:
         raise DataProblems(checked.problems)

@@ -13,6 +13,8 @@ MAX_LEVELS = 1000
 MAX_LABEL = 300
 # Zero-width spaces and direction marks come along when text is pasted from the web.
 INVISIBLE = str.maketrans("", "", "\u200b\u200e\u200f\u2060\ufeff")
+# East Asian keyboards type ASCII's letters, digits and signs at twice the width.
+_AS_TYPED = {**INVISIBLE, **{code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}}
 _LEADING_ZERO = re.compile("0[0-9]")
 
 Number = int | float
@@ -91,7 +93,7 @@ Dictionary = Mapping[str, Column]
 
 def level_key(cell: object) -> float | str:
     """What two spellings of one cell share: a number's value, else its text without case."""
-    text = str(cell).translate(INVISIBLE).strip().casefold()
+    text = str(cell).translate(_AS_TYPED).strip().casefold()
     if text in ("true", "false"):
         return float(text == "true")
     try:
@@ -115,7 +117,7 @@ def spelling(cell: object) -> str:
     """A cell as it is written, but for what cannot be seen."""
     text = level_label(cell) if isinstance(cell, bool | float) else str(cell)
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(INVISIBLE))
+        text = unicodedata.normalize("NFC", text.translate(_AS_TYPED))
     return " ".join(text.split())
 
 

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from veilfit.errors import PlanError, listing
-from veilfit.plan.columns import UNDECLARED, Dictionary, level_key, level_label
+from veilfit.plan.columns import UNDECLARED, Dictionary, LevelFinder, level_key, level_label
 from veilfit.plan.syntax import COMPARISONS, MATHS, Node
 
 MAX_KNOTS = 20
@@ -83,13 +83,12 @@ def level_test(node: Node, dictionary: Dictionary) -> tuple[str, int] | None:
     levels = dictionary.get(column.value, UNDECLARED).levels
     if column.kind != "column" or levels is None or literal.kind not in ("text", "number"):
         return None
-    keys = list(map(level_key, levels))
-    if level_key(literal.value) not in keys:
+    if (place := LevelFinder(levels).find(literal.value)) is None:
         raise PlanError(
             f"In {node.typed}, {literal.typed} is no level of {column.value!r}. "
             f"Its levels are {listing(levels)}."
         )
-    return column.value, keys.index(level_key(literal.value))
+    return column.value, place
 
 
 def _holds_text(name: str, dictionary: Dictionary) -> bool:

@@ -11,6 +11,7 @@ from veilfit.plan.columns import UNDECLARED
 from veilfit.privacy.overlap import Differences, Pair, RowSet
 from veilfit.protocol.study import Study
 from veilfit.tables import cells
+from veilfit.tables.plausible import require_plausible
 from veilfit.tables.subset import without_rows
 from veilfit.tables.table import Table
 
@@ -22,6 +23,7 @@ class SiteRows:
         self._study = study
         self._prepared: list[Sized] = [model.prepare(table) for model in study.models]
         for model, rows in zip(study.models, self._prepared, strict=True):
+            require_plausible(table, study.plan, model.name, model.columns)
             model.require_memory([rows])
         if sum(model.gated for model in study.models) > 1:
             self._table = table

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from veilfit.plan.columns import level_key, level_label
+from veilfit.plan.columns import LevelFinder, level_key, level_label
 
 _CALL = re.compile(r"(\w+)\(\s*`?([^`(),]+?)`?\s*\)")
 _SPLINE = re.compile(r"rcs\(\s*`?([^`(),]+?)`?\s*,(?:[^()]|c\([^()]*\))*\)(?:\[(\d+)\])?")
@@ -41,11 +41,11 @@ class Labels:
         return list(map(level_label, entry.get("levels") or entry.get("values") or ()))
 
     def level(self, column: str, level: str) -> str:
-        return self._level_labels.get((column, level_key(level)), level)
+        return self._level_labels.get(self._key(column, level), level)
 
     def group(self, column: str, level: str) -> str:
         """A level away from its column's name. Its own label needs none; a code does."""
-        own = self._level_labels.get((column, level_key(level)))
+        own = self._level_labels.get(self._key(column, level))
         return own or f"{self.bare(column)}: {level}"
 
     def level_of(self, term: str) -> tuple[str, str] | None:
@@ -64,6 +64,17 @@ class Labels:
             return f"{self.bare(found[0])}: {self.level(*found)}"
         return self.column(name)
 
+    def _key(self, column: str, level: str) -> tuple[str, float | str]:
+        """Levels such as BB and Bb differ, but the label of "male" is that of Male."""
+        levels, finder = self._finders.get(column, ([], LevelFinder([])))
+        place = finder.find(level)
+        return column, level_key(level) if place is None else levels[place]
+
+    @cached_property
+    def _finders(self) -> dict[str, tuple[list[str], LevelFinder]]:
+        levels = {column: self.levels(column) for column in self._columns}
+        return {column: (own, LevelFinder(own, False)) for column, own in levels.items()}
+
     @cached_property
     def _level_terms(self) -> dict[str, tuple[str, str]]:
         return {f"{c}[{level}]": (c, level) for c in self._columns for level in self.levels(c)}
@@ -75,5 +86,5 @@ class Labels:
             given = entry.get("labels", {})
             listed = isinstance(given, list)
             pairs = zip(self.levels(column), given, strict=True) if listed else given.items()
-            found |= {(column, level_key(level)): label for level, label in pairs}
+            found |= {self._key(column, level): label for level, label in pairs}
         return found

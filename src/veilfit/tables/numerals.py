@@ -203,13 +203,12 @@ def _too_long(text: Any, values: Array) -> bool:
 
 def _may_be_codes(text: Any, values: Array) -> bool:
     """Whether few enough values for levels have leading zeros, or are written as 3.1 and 3.10."""
-    if len(values) > MAX_LEVELS and len(np.unique(values[: 10 * MAX_LEVELS])) > MAX_LEVELS:
+    glance = values[: 10 * MAX_LEVELS]
+    if len(np.unique(glance)) > min(MAX_LEVELS, max(100, len(glance) // 2)):
         return False
-    written = text.combine_chunks()
-    different = np.unique(values[~np.isnan(values)])
-    if pc.count_distinct(written).as_py() > len(different):
+    if pc.count_distinct(text).as_py() > len(np.unique(values[~np.isnan(values)])):
         return True
-    zero_first = pc.indices_nonzero(pc.starts_with(written, "0"))
+    zero_first = pc.indices_nonzero(pc.starts_with(text, "0"))
     return bool((values[zero_first.to_numpy()] >= 1).any())
 
 

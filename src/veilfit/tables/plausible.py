@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from veilfit.arrays import Floats
-from veilfit.plan.analyses import Analysis
+from veilfit.plan.analyses import FormulaAnalysis
 from veilfit.plan.columns import UNDECLARED, Column, Dictionary, level_key, spelling
 from veilfit.plan.formula import columns_of
-from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
 from veilfit.plan.syntax import Node
 from veilfit.tables import cells
@@ -26,26 +25,27 @@ _USUAL_MISSING_CODE = re.compile("9*[89]|9+[67]|88+|77+")
 _CONFIRM = "set confirmed = true for it in a map file (--map)."
 
 
-def require_plausible(
-    table: Table, plan: Plan, analysis: Analysis, columns: Sequence[str], layout: Layout | None
-) -> None:
+def require_plausible(table: Table, plan: Plan, analysis_name: str, columns: Sequence[str]) -> None:
     """Rejects the doubtful cells of one analysis, whose columns are known to be readable."""
     dictionary = plan.columns
+    analysis = next(found for found in plan.analysis if found.name == analysis_name)
+    response = analysis.expanded.response if isinstance(analysis, FormulaAnalysis) else None
     for name in columns if table.origin.labels else ():
         if table.labels(name) and not table.confirmed(name):
             _check_labels(table, name, dictionary.get(name, UNDECLARED))
-    if layout:
-        for name in _compared_with_two(layout):
+    for name in _compared_with_two(response) if response else ():
+        if not table.confirmed(name):
             _check_event_coding(table, name, dictionary.get(name, UNDECLARED))
     # With epsilon, bounds are there to clip.
     exact = all(other.epsilon is None for other in plan.analysis)
     bounded = [name for name in columns if exact and dictionary.get(name, UNDECLARED).bounds]
-    survival = layout if layout and layout.survival else None
-    for chunk in table.chunks() if bounded or survival else ():
+    end = response.children[-2] if response and response.calls("Surv") else None
+    for chunk in table.chunks() if bounded or end else ():
         for name in bounded:
             _check_bounds(chunk, name, dictionary)
-        if survival:
-            _check_end_times(chunk, survival, getattr(analysis, "grid", None) is not None)
+        if end:
+            on_grid = getattr(analysis, "grid", None) is not None
+            _check_end_times(chunk, end, columns, dictionary, on_grid)
 
 
 def _numbers(table: Table, names: Sequence[str], dictionary: Dictionary) -> Floats:
@@ -69,22 +69,21 @@ def _check_bounds(table: Table, name: str, dictionary: Dictionary) -> None:
         )
 
 
-def _check_end_times(table: Table, layout: Layout, on_grid: bool) -> None:
+def _check_end_times(
+    table: Table, end: Node, columns: Sequence[str], dictionary: Dictionary, on_grid: bool
+) -> None:
     """A follow-up of -99 is a code for unknown, unless the plan says that times can be negative."""
-    time, dictionary = layout.responses["time"], layout.dictionary
-    names = columns_of([time.node])
+    names = columns_of([end])
     levelled = [name for name in names if dictionary.get(name, UNDECLARED).levels]
     codes = {name: cells.codes(table.gathering([]), name, dictionary[name]) for name in levelled}
     numeric = [name for name in names if name not in codes]
     position = {name: index for index, name in enumerate(numeric)}
-    ends = Cells(_numbers(table, numeric, dictionary), position, codes, dictionary).values(
-        time.node
-    )
+    ends = Cells(_numbers(table, numeric, dictionary), position, codes, dictionary).values(end)
     lowest = [(dictionary.get(name, UNDECLARED).bounds or [0])[0] for name in numeric]
     allowed = min(lowest, default=0) < 0
     if not (early := ends < 0).any() or (allowed and not on_grid):
         return
-    for name in layout.formula.columns:
+    for name in columns:
         early &= cells.distinct(table, name, dictionary.get(name, UNDECLARED)).rows != cells.MISSING
     cure = (
         "A row cannot end before the grid begins, at 0."
@@ -93,15 +92,15 @@ def _check_end_times(table: Table, layout: Layout, on_grid: bool) -> None:
     )
     if len(rows := np.flatnonzero(early)):
         table.reject(
-            f"the end time {time.name} is {ends[rows[0]]:g}. If that stands for an unknown time, "
+            f"the end time {end.typed} is {ends[rows[0]]:g}. If that stands for an unknown time, "
             f"list it under missing in the plan's dictionary or in a map file (--map). {cure}",
             rows,
         )
 
 
-def _compared_with_two(layout: Layout) -> Iterator[str]:
+def _compared_with_two(response: Node) -> Iterator[str]:
     """The columns that an outcome tests as in status == 2."""
-    nodes: list[Node] = [found.node for role, found in layout.responses.items() if role != "time"]
+    nodes = [response]
     while nodes:
         node = nodes.pop()
         nodes += node.children
@@ -113,7 +112,7 @@ def _compared_with_two(layout: Layout) -> Iterator[str]:
 
 def _check_event_coding(table: Table, name: str, column: Column) -> None:
     held = set(map(level_key, _held(table, name, column)))
-    if 0 in held and 2 not in held and not table.confirmed(name):
+    if 0 in held and 2 not in held:
         table.reject_all(
             f"the plan compares {name!r} with 2, and this table holds a 0 and no 2, so it may be "
             f'coded 0 and 1. If so, recode it in a map file (--map): "{name}" = {{ codes = '

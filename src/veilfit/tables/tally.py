@@ -200,7 +200,7 @@ def _one_spelling_each(spellings: Counter[str], alone: bool) -> list[str]:
     """The commonest of the spellings that differ in case, unless case is what tells them apart."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for text in sorted(spellings, key=lambda text: (spellings[text], text.swapcase())):
-        groups[spelling(text).casefold()][spelling(text)] = text
+        groups[unicodedata.normalize("NFKC", spelling(text)).casefold()][spelling(text)] = text
     kept: list[str] = []
     for key, group in groups.items():
         commonest_last = list(group.values())
