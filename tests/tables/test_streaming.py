@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import statsmodels.api as sm
 from support import veilfit
 
 from veilfit.checking import check_draft
@@ -69,9 +70,9 @@ def test_streamed_analyses_use_common_rows(export, rows):
     assert crude["n"] == gapped["n"] == rows.gap.count() and crude["common_rows_with"] == [
         "y ~ gap"
     ]
-    assert crude["coefficients"]["x"]["estimate"] == pytest.approx(
-        np.polyfit(*rows.dropna(subset="gap")[["x", "y"]].to_numpy().T, 1)[0]
-    )
+    kept = rows.dropna(subset="gap")
+    peer = sm.Logit(kept.y, sm.add_constant(kept.x)).fit(disp=0)
+    assert crude["coefficients"]["x"]["estimate"] == pytest.approx(peer.params["x"])
 
 
 @pytest.mark.parametrize("value", [0.5, np.inf])

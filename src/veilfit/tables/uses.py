@@ -67,6 +67,6 @@ class Uses:
                 self._walk(other)
         elif node.kind == "column":
             self._computed.add(node.value)
-        elif not (node.calls("C", "factor") and kinds == ["column"]):
+        elif not (node.calls("C", "factor", "strata") and kinds == ["column"]):
             for child in node.children:
                 self._walk(child)
