@@ -6,6 +6,7 @@ from support import DATA, cohort, from_r, staged
 import veilfit
 from veilfit.errors import DataError, PlanError
 from veilfit.rehearsal import single_analysis_plan
+from veilfit.report.outline import outline
 from veilfit.stage import Stage
 from veilfit.tables.table import Table
 
@@ -253,7 +254,10 @@ def test_a_number_stays_beside_its_bands_though_one_person_misses_it():
 
 def test_a_few_rows_without_a_group_are_not_counted_out():
     rows = LUNG.assign(sex=LUNG.sex.where(np.arange(len(LUNG)) > 1))
-    assert table1(rows, "sex ~ age")["left_out"] is None
+    result = run(rows, "sex ~ age")
+    assert result["analyses"]["fit"]["left_out"] is None
+    sizes = next(t for part in outline(result) for t in part.tables if t.key == "rows")
+    assert sizes.rows[0][1:] == ["225", "withheld"]
     assert table1(rows, "sex ~ age", min_cell=2)["left_out"] == 2
 
 

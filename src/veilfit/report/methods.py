@@ -53,6 +53,8 @@ def _analysis(subject: Subject) -> Iterator[str]:
         yield f"{use}, and follow-up was censored at {end}."
     if entry.get("left_out"):
         yield f"{_left_out(subject)} ({numbers.count(entry['left_out'])}) were left out."
+    elif entry.get("left_out", 0) is None:
+        yield f"{_left_out(subject)} (too few to count here) were left out."
     if others := entry.get("common_rows_with"):
         names = listing([f"\u2018{other}\u2019" for other in others])
         yield f"These include rows that {names} could not use, lest subtraction show a few people."

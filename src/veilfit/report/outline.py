@@ -75,7 +75,7 @@ def _folded(stem: str) -> str:
 
 
 def _study(result: Document, every: list[Subject]) -> Section:
-    columns = {k: t for k, t in _SIZES.items() if any(s.entry.get(k) is not None for s in every)}
+    columns = {k: t for k, t in _SIZES.items() if any(k in s.entry for s in every)}
     columns = {"n": _SIZES["n"]} | columns
     table = TextTable(
         ["Analysis", *columns.values()], [], key="rows", title="Rows used and left out"
@@ -83,7 +83,7 @@ def _study(result: Document, every: list[Subject]) -> Section:
     for subject in every:
         sizes = {key: subject.entry.get(key) for key in columns}
         about = "about " * subject.private
-        cells = ["" if size is None else about + numbers.count(size) for size in sizes.values()]
+        cells = [about + numbers.count(sizes[k]) if k in subject.entry else "" for k in columns]
         name = f"{subject.name} ({MODEL_NAMES[subject.model]})"
         table.add(name, *(["Refused"] if subject.refused else cells))
         table.records.append({"analysis": subject.name, **sizes, "noisy": subject.private})

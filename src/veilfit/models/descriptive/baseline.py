@@ -1,4 +1,4 @@
-"""What the exact and the private Table 1 share: its variables, its rows and its differences."""
+"""What the exact and the private Table 1 share: its variables and its rows."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -48,7 +48,7 @@ def _difference_cell(variable: Entry) -> str:
         return "infinite" if smd == math.inf else numbers.fixed(smd, 2)
     cells = variable["groups"].values()
     if variable["kind"] == "number":
-        return WITHHELD if any(cell["mean"] is None and cell["n"] != 0 for cell in cells) else ""
+        return WITHHELD if any(cell["sd"] is None and cell["n"] != 0 for cell in cells) else ""
     return WITHHELD if any(None in cell["counts"].values() for cell in cells) else ""
 
 
