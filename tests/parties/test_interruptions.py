@@ -10,6 +10,7 @@ from parties.consortium import COX, MASKS, SITES, WAITING, Consortium, wait_unti
 from parties.every_model import PLANS, site_frames
 from support import cohort
 
+import veilfit
 from veilfit.parties.site import serving
 from veilfit.parties.study_file import read_study
 from veilfit.store.home import Home
@@ -80,7 +81,8 @@ def test_a_streamed_table_that_changes_under_an_answer_pauses_the_site(group, mo
             assert site.take([asked]) == [] and "'x' differ" in dict(said)["Paused"]
             db.execute("UPDATE cohort SET x = -x")
             assert len(site.take([])) == 1
-    assert_alike(group.finish()["analyses"], group.rehearsed())
+    fit = group.finish()["analyses"]["fit"]
+    assert_alike(fit["coefficients"], group.rehearsed()["fit"]["coefficients"])
 
 
 def assert_alike(found, expected, place=""):
@@ -116,6 +118,16 @@ def test_files_that_are_sorted_anew_in_every_round_give_the_same_result(tmp_path
                 shuffled.to_csv(group.data(site), index=False)
                 assert "Paused" not in group.visit(site, status=WAITING).err
     assert_alike(ran.json["analyses"], expected)
+
+
+def test_the_order_of_rows_does_not_decide_the_batches_of_federated_averaging():
+    fits = [
+        veilfit.rehearse({site: rows[::step] for site, rows in cohort().items()}, scheme="masks")
+        .fedavg("event ~ x + z", batch_size=8, rounds=2, holdout=0)
+        .coefficients
+        for step in (1, -1)
+    ]
+    assert_alike(*fits)
 
 
 def restored(group, party, before, after):

@@ -28,15 +28,17 @@ class Schedule:
     proximal: float
     seed: int
 
-    def batches(self, rows: int) -> Iterator[Ints | slice]:
+    def batches(self, rows: Examples) -> Iterator[Ints | slice]:
         """Of nearly equal size, so that no last row is trained on by itself."""
-        count = math.ceil(rows / (self.batch_size or rows))
+        count = math.ceil(len(rows.y) / (self.batch_size or len(rows.y)))
+        if count == 1:
+            yield from [slice(None)] * self.epochs
+            return
         shuffler = np.random.default_rng(self.seed)
+        # Rows are lined up along a random direction, so that their order in the file has no part.
+        order = np.argsort(rows.x @ shuffler.random(rows.x.shape[1]) + rows.y)
         for _ in range(self.epochs):
-            if count == 1:
-                yield slice(None)
-            else:
-                yield from np.array_split(shuffler.permutation(rows), count)
+            yield from np.array_split(shuffler.permutation(order), count)
 
 
 class Learner(Protocol):
@@ -86,7 +88,7 @@ class Linear:
 
     def train(self, weights: Floats, rows: Examples, schedule: Schedule) -> Floats:
         change = np.zeros(len(weights))
-        for batch in schedule.batches(len(rows.y)):
+        for batch in schedule.batches(rows):
             part = Examples(rows.x[batch], rows.y[batch])
             slope = self._mean_product(
                 part.x, self._errors(weights + change, part, schedule.logistic)

@@ -83,7 +83,7 @@ class Network:
         starts = [p.detach().clone() for p in parameters]
         x, y = self._tensor(rows.x), self._tensor(rows.y)
         with _seeded(schedule.seed), torch.enable_grad():
-            for batch in schedule.batches(len(y)):
+            for batch in schedule.batches(rows):
                 which = batch if isinstance(batch, slice) else torch.tensor(batch, device=x.device)
                 loss = _loss(_scored(module, x[which]), y[which], schedule.logistic)
                 slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
