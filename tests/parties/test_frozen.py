@@ -81,6 +81,7 @@ def test_a_released_result_has_a_report(finished, name):
     finished.do("lead", "report", path, "--out", finished.folder / "report")
     page = (finished.folder / "report" / "report.html").read_text("utf-8")
     assert all(analysis in page for analysis in result["analyses"]) and "0.1.0" in page
+    assert ("differ by one person" in page) == (name != "private")
 
 
 def test_key_log_and_ledger_are_the_same_after_the_migration(finished):

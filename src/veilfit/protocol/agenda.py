@@ -46,6 +46,7 @@ class Agenda:
         return {
             "format": RESULT_FORMAT,
             "veilfit": veilfit.__version__,
+            "revision": study.revision,
             "title": study.plan.title,
             "fingerprint": study.fingerprint.hex(),
             "scheme": study.plan.scheme,

@@ -51,6 +51,9 @@ def account(result: Document) -> Iterator[str]:
             "numbers; a term that is not zero at only one site shows that site. The rules guard "
             "against accidents."
         )
+    # Results name a revision since analyses have been held to common rows.
+    if len(exact) > 1 and "revision" not in result:
+        yield "Two of these analyses whose rows differ by one person reveal that person."
     if any(subject.model in ("km", "table1") for subject in exact):
         yield (
             "Merging time steps and withholding small cells protect the result alone. The lead "
