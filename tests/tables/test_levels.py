@@ -152,6 +152,13 @@ def test_sites_that_code_a_column_in_two_ways(drafted, third):
     assert drafted(*sites, site_map=site_map) == ["female", "male"]
 
 
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ C(g)", "I(g == 1) ~ y"])
+def test_sites_that_count_from_0_and_from_1(drafted, formula):
+    with pytest.raises(DataError, match="0 and 1 at site 's0', and 1 and 2 at site 's2'"):
+        drafted([0, 1] * 10, [0, 1] * 10, [1, 2] * 10, formula=formula)
+    drafted([0, 1] * 10, [0, 1, 2], [1, 2] * 10, formula=formula)
+
+
 def test_levels_may_lie_within_sites(drafted):
     assert len(drafted(["a", "b"], ["c", "d"], ["e", "f"])) == 6
 

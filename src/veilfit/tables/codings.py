@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 
+import numpy as np
+
 from veilfit.errors import DataError, listing
 from veilfit.plan.analyses import FormulaAnalysis
 from veilfit.plan.columns import UNDECLARED, Column, level_key, spelling
@@ -13,6 +15,8 @@ from veilfit.tables.uses import Uses
 
 # With more levels than this, sites that share none are no surprise.
 _FEW_LEVELS = 12
+# A smaller site may lack a value by chance.
+_ENOUGH_ROWS = 20
 
 
 def require_one_coding(written: Plan, completed: Plan, tables: Sequence[Table]) -> None:
@@ -20,6 +24,9 @@ def require_one_coding(written: Plan, completed: Plan, tables: Sequence[Table]) 
     for analysis in completed.analysis:
         if isinstance(analysis, FormulaAnalysis):
             uses.add(analysis)
+    undeclared = [n for n in uses.columns if not written.columns.get(n, UNDECLARED).categories]
+    for name in _may_hold_0_1_and_2(undeclared, completed, tables):
+        _require_one_pair(name, completed, [t for t in tables if not t.confirmed(name)])
     for name in uses.columns:
         column = completed.columns.get(name, UNDECLARED)
         labelled = [table for table in tables if table.origin.labels and table.labels(name)]
@@ -27,6 +34,37 @@ def require_one_coding(written: Plan, completed: Plan, tables: Sequence[Table]) 
         drafted = not written.columns.get(name, UNDECLARED).categories
         if drafted and 4 <= len(column.levels or ()) <= _FEW_LEVELS:
             _require_shared_levels(name, column, [t for t in tables if not t.confirmed(name)])
+
+
+def _may_hold_0_1_and_2(names: Sequence[str], plan: Plan, tables: Sequence[Table]) -> list[str]:
+    """By a glance at the first site."""
+    drafted = {name: plan.columns.get(name, UNDECLARED).categories for name in names}
+    names = [name for name in names if drafted[name] in ([], [0, 1, 2])]
+    if not names or len(tables) < 2:
+        return []
+    glance = cells.numbers(tables[0].head(_ENOUGH_ROWS).gathering([]), names, plan.columns)
+    fits = (np.isin(glance, [0, 1, 2]) | np.isnan(glance)).all(axis=0)
+    return [names[index] for index in np.flatnonzero(fits)]
+
+
+def _require_one_pair(name: str, plan: Plan, tables: Sequence[Table]) -> None:
+    """0 and 1 at some sites, and 1 and 2 at the others, are not three values."""
+    site_with: dict[tuple[float, ...], str] = {}
+    for table in tables:
+        held: set[float] = set()
+        for chunk in table.chunks():
+            values = cells.numbers(chunk.gathering([]), [name], plan.columns)
+            held.update(np.unique(values[~np.isnan(values)])[:4].tolist())
+            if not (held <= {0, 1} or held <= {1, 2}):
+                return
+        if table.row_count >= _ENOUGH_ROWS:
+            site_with.setdefault(tuple(sorted(held)), table.site)
+    if (0, 1) in site_with and (1, 2) in site_with:
+        raise DataError(
+            f"Column {name!r} holds 0 and 1 at site {site_with[0, 1]!r}, and 1 and 2 at site "
+            f"{site_with[1, 2]!r}, so it seems to be coded in two ways. Match them under codes in "
+            "a map file (--map), or declare values = [0, 1, 2] under [columns]."
+        )
 
 
 def _require_same_labels(name: str, column: Column, tables: Sequence[Table]) -> None:

@@ -13,7 +13,7 @@ from veilfit.plan.formula import columns_of, has_dot
 from veilfit.plan.schema import Plan
 from veilfit.tables import cells
 from veilfit.tables.table import Table, name_key
-from veilfit.tables.tally import Tally
+from veilfit.tables.tally import ColumnTally
 from veilfit.tables.uses import Uses
 
 # Enough rows to show, cheaply, that most number columns have more than two values.
@@ -71,7 +71,9 @@ def with_predictors(
     return analysis.model_copy(update={"predictors": [c for c in columns if c not in taken]})
 
 
-def _tallies(names: list[str], tables: Sequence[Table], plan: Plan, uses: Uses) -> dict[str, Tally]:
+def _tallies(
+    names: list[str], tables: Sequence[Table], plan: Plan, uses: Uses
+) -> dict[str, ColumnTally]:
     """A tally of each column that a glance does not show to be plainly continuous."""
     if not names or not tables:
         return {}
@@ -83,7 +85,7 @@ def _tallies(names: list[str], tables: Sequence[Table], plan: Plan, uses: Uses) 
     steps = (np.diff(np.sort(glance, axis=0), axis=0) > 0).sum(axis=0)
     plain[np.flatnonzero(plain)] = steps >= 2
     tallies = {
-        names[index]: Tally(names[index], plan.columns.get(names[index], UNDECLARED))
+        names[index]: ColumnTally(names[index], plan.columns.get(names[index], UNDECLARED))
         for index in np.flatnonzero(~plain)
     }
     for chunk in chain.from_iterable(table.chunks() for table in tables) if tallies else ():

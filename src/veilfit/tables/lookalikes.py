@@ -6,7 +6,7 @@ from veilfit.plan.columns import level_key
 
 # What SAS, Stata, databases, Excel and people write for a missing cell.
 _MISSING = re.compile(
-    r"\.[a-z_]?|-{1,3}|[\u2013\u2014]|\?+|n/a|n\.a\.|null|\\n|<na>|nat"
+    r"\.[a-z_]?|-{1,3}|[\u2013\u2014]|\?+|n/a|n\.a\.|null|\\n|<na>"
     r"|#(n/a|nv|null!|value!|div/0!|ref!|name\?|num!|spill!|calc!)"
 )
 # What a value label says of a code for a missing answer.

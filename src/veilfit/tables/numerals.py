@@ -203,10 +203,12 @@ def _too_long(text: Any, values: Array) -> bool:
 
 def _may_be_codes(text: Any, values: Array) -> bool:
     """Whether few enough values for levels have leading zeros, or are written as 3.1 and 3.10."""
-    glance = values[: 10 * MAX_LEVELS]
-    if len(np.unique(glance)) > min(MAX_LEVELS, max(100, len(glance) // 2)):
+    known = values[~np.isnan(values)]
+    most = min(MAX_LEVELS, max(100, len(known) // 2))
+    # The start of a long column is tried first, to spare the sorting.
+    if len(np.unique(known[: 10 * MAX_LEVELS])) > most or len(different := np.unique(known)) > most:
         return False
-    if pc.count_distinct(text).as_py() > len(np.unique(values[~np.isnan(values)])):
+    if pc.count_distinct(text).as_py() > len(different):
         return True
     zero_first = pc.indices_nonzero(pc.starts_with(text, "0"))
     return bool((values[zero_first.to_numpy()] >= 1).any())

@@ -26,7 +26,7 @@ _FEW_WORDS = 3
 _GENOTYPE = re.compile(r"(([a-hj-z])/?\2)+")
 
 
-class Tally:
+class ColumnTally:
     """Past the most levels allowed, only counts are kept."""
 
     def __init__(self, name: str, column: Column) -> None:

@@ -18,7 +18,7 @@ _BLOCK = 1 << 22
 
 
 @dataclass
-class Survey:
+class SheetSurvey:
     # Those that hold a cell.
     rows: set[int] = field(default_factory=set)
     columns: set[int] = field(default_factory=set)
@@ -37,7 +37,7 @@ def column_name(column: int) -> str:
     return (column_name(higher - 1) if higher else "") + chr(ord("A") + letter)
 
 
-def survey_sheet(book: ZipFile, position: int, name: str) -> Survey:
+def survey_sheet(book: ZipFile, position: int, name: str) -> SheetSurvey:
     """`position` counts every sheet of the workbook, from 0."""
     if "content.xml" in book.namelist():
         with book.open("content.xml") as content:
@@ -83,8 +83,8 @@ _REFERENCE = re.compile(rb'\br="([A-Z]+)([0-9]+)"')
 _MERGED = re.compile(rb'mergeCell\s[^>]*?ref="([A-Z]+)([0-9]+):([A-Z]+)([0-9]+)"')
 
 
-def _xml(sheet: IO[bytes], unsure: bool) -> Survey:
-    found = Survey()
+def _xml(sheet: IO[bytes], unsure: bool) -> SheetSurvey:
+    found = SheetSurvey()
     zeros: list[Place] = []
     calculated: set[int] = set()
     for block in _whole_rows(sheet):
@@ -132,8 +132,8 @@ _ROW, _SHEET, _MERGE = 0, 156, 176
 _VALUES, _ERRORS = range(2, 12), (3, 11)
 
 
-def _binary(sheet: IO[bytes]) -> Survey:
-    found, row = Survey(), 0
+def _binary(sheet: IO[bytes]) -> SheetSurvey:
+    found, row = SheetSurvey(), 0
     for kind, body in _records(sheet):
         if kind == _ROW:
             row = int.from_bytes(body[:4], "little")
@@ -173,13 +173,13 @@ _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 _CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 
 
-def _open_document(content: IO[bytes], name: str) -> Survey:
-    found, row = Survey(), 0
+def _open_document(content: IO[bytes], name: str) -> SheetSurvey:
+    found, row = SheetSurvey(), 0
     for _, element in ElementTree.iterparse(content):
         if element.tag == f"{_TABLE}table":
             if element.get(f"{_TABLE}name") == name:
                 break
-            found, row = Survey(), 0
+            found, row = SheetSurvey(), 0
         elif element.tag == f"{_TABLE}table-row":
             rows = range(row, row + _count(element, "rows-repeated"))
             column = 0
@@ -192,7 +192,9 @@ def _open_document(content: IO[bytes], name: str) -> Survey:
     return found
 
 
-def _add_open_cell(found: Survey, cell: ElementTree.Element, rows: range, columns: range) -> None:
+def _add_open_cell(
+    found: SheetSurvey, cell: ElementTree.Element, rows: range, columns: range
+) -> None:
     if cell.get(_VALUE_TYPE):
         found.rows.update(rows)
         found.columns.update(columns)
