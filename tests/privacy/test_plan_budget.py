@@ -46,6 +46,11 @@ def test_a_stored_plan_parses_to_the_same_spending():
     assert spends[0] == spends[1] and spends[0][1].colluding == 0
 
 
+def test_splitting_a_weak_epsilon_does_not_hide_it():
+    for model in build_models(parse_plan(plan(epsilon=12))):
+        assert model.spend.epsilon < 10 and "Epsilon 12 promises" in " ".join(model.cautions)
+
+
 @pytest.mark.parametrize(
     ("document", "phrase"),
     [

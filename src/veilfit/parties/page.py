@@ -94,7 +94,7 @@ def _data(study: Study, terms: Terms, checked: Checked) -> Iterator[str]:
     columns = columns_used(study)
     yield f"Columns used ({len(columns):,}): {', '.join(map(repr, columns))}."
     yield from checked.remarks
-    yield "Keep these columns as they are: after your first answer, a change pauses the site."
+    yield "Keep these columns as they are until the result comes: a change pauses the site."
 
 
 def _analyses(study: Study, checked: Checked) -> Iterator[str]:

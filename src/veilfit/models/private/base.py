@@ -55,10 +55,10 @@ class PrivateModel(Model[Rows]):
                 "With colluding = 0, epsilon does not hold against any other site, or a lead that "
                 "is also a site: each sees the result and knows its own noise."
             )
-        if self.spend.epsilon > _WEAK_EPSILON:
+        if (epsilon := self.spend.share_of or self.spend.epsilon) > _WEAK_EPSILON:
             found.append(
-                f"Epsilon {self.spend.epsilon:g} promises a person next to nothing, and no rule on "
-                "counts applies. Treat the analysis as an exact one."
+                f"Epsilon {epsilon:g} promises a person next to nothing, and no rule on counts "
+                "applies. Treat the analysis as an exact one."
             )
         return found
 
