@@ -124,6 +124,7 @@ def test_a_half_run_study_can_be_revoked_and_deleted(sample, tmp_path):
     assert not list((tmp_path / "wire").glob("veilfit-*"))
 
 
+@pytest.mark.slow
 def test_an_amended_study_reaches_the_fit_that_the_old_one_would_have(tmp_path):
     group = thawed("format-1-threshold", tmp_path)
     amend = "study", "amend", group.study, "--mailbox", group.mailbox, "--out", tmp_path / "new"

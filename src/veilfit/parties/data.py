@@ -30,11 +30,11 @@ class ApprovedData:
     def __init__(self, study: Study, key: str, approval: Approval) -> None:
         self._study, self._key, self._approval = study, key, approval
         self._stamp: object = None
-        self._found: SiteRows | str = []
+        self._found: SiteRows | str = "It has not been read."
         self._read_at = 0.0
 
     def rows(self) -> SiteRows:
-        """For each analysis. Raises DataChanged unless they are the approved ones."""
+        """Raises DataChanged unless they are the approved ones."""
         if isinstance(self._found, str) and time.monotonic() > self._read_at + _SECOND_LOOK_SECONDS:
             self.forget()
         if (stamp := _stamp(self._approval.terms)) != self._stamp:
