@@ -3,7 +3,8 @@
 python benchmarks/privacy.py [RUNS] [COHORTS]
 
 Both halves of each model run in the clear, with the real noise. diffprivlib_peer.py gives the
-peer's figures, and private_survival.py those of Kaplan-Meier curves.
+peer's figures, private_coverage.py those on real tables, and private_survival.py those of
+Kaplan-Meier curves.
 """
 
 import sys
@@ -41,7 +42,9 @@ def private(kind, **keys):
 
 
 def median_error(fit, frame, exact, runs, scale=1):
-    return np.median([((fit(frame).estimate - exact) * scale).abs().max() for _ in range(runs)])
+    """A withheld estimate counts as an infinite error."""
+    errors = [((fit(frame).estimate - exact) * scale).abs().fillna(np.inf) for _ in range(runs)]
+    return np.median(np.max(errors, axis=1))
 
 
 def logistic(runs):

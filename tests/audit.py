@@ -2,12 +2,15 @@
 
 It adds extreme people to one site, one at a time, and measures how far each noiseless answer
 moves, in standard deviations of the noise that the honest sites add. It then repeats the worst
-pair of neighbours with real noise. It trusts no bound that the model declares.
+pair of neighbours with real noise. It trusts no bound that the model declares, and no
+`cluster`: a person is whoever the caller says. A site that fails to answer is a leak too.
 """
 
 import copy
+import gc
 import math
-from collections import defaultdict
+import sys
+from collections import Counter, defaultdict
 from unittest import mock
 
 import msgspec
@@ -27,33 +30,40 @@ from veilfit.tables.sites import site_tables
 from veilfit.tables.table import Table
 
 FALSE_ALARM = 1e-7
+# For `person`, beside the name of a column.
+EACH_ROW, AS_PLANNED = object(), object()
 
 
 class Leak(AssertionError):
     """The analysis gives away more than its epsilon allows."""
 
 
-def audit(frames, model, people=500, runs=20, **keys):
+def audit(frames, model, people=500, runs=20, person=AS_PLANNED, same_work=False, **keys):
     """Raises Leak, or returns the share of rho that the worst person was seen to use.
 
     `frames` are DataFrames by site, of which the first is probed, so keep it small. `keys` are
-    the plan's, as for `study.logistic(...)`.
+    the plan's, as for `study.logistic(...)`. `person` says who a person really is. With
+    `same_work`, tables of one size must also take the site equally many function calls.
     """
     plan = site_tables(frames, None).complete(single_analysis_plan(model, keys))
-    return audit_model(build_models(plan)[0], plan, frames, people, runs)
+    return audit_model(build_models(plan)[0], plan, frames, people, runs, person, same_work)
 
 
-def audit_model(model, plan, frames, people=500, runs=20):
+def audit_model(model, plan, frames, people=500, runs=20, person=AS_PLANNED, same_work=False):
     frame = next(iter(frames.values()))
     sites = [model.prepare(Table(name, rows)) for name, rows in frames.items()]
     _, queries = run_in_clear(model, sites)
     _check_budget(model, queries)
     rng = np.random.default_rng(0)
     leads = [_Probe(model, asked, sites) for asked in (queries, *_hostile(model, queries, rng))]
-    worst, used = None, 0
+    worst, used, work = None, 0, {}
     for number in range(people):
-        added = pd.concat([frame, _extreme_person(model, plan, frame, rng)], ignore_index=True)
-        neighbour = model.prepare(Table("neighbour", added))
+        rows = _extreme_person(model, plan, frame, person, rng)
+        neighbour = model.prepare(Table("neighbour", pd.concat([frame, rows], ignore_index=True)))
+        if same_work and number < 20:
+            calls = leads[0].calls(neighbour)
+            if calls != work.setdefault(len(neighbour), calls):
+                raise Leak("a site's amount of work depends on one person's values")
         if (rho := leads[0].spent_on(neighbour)) > used:
             worst, used = neighbour, rho
         if len(leads) > 1 and number % 2:
@@ -92,8 +102,11 @@ class _Probe:
         desk, asked, found = Desk({}, site, len(self.sites), b""), {}, []
         for query in self.queries:
             length = self.model.admit(query, asked)
-            with np.errstate(all="ignore"):
-                slots = self.model.answer(rows, query, desk)
+            try:
+                with np.errstate(all="ignore"):
+                    slots = self.model.answer(rows, query, desk)
+            except Exception as error:
+                raise Leak(f"a site fails on {type(query).__name__}: {error!r}") from error
             assert len(slots) == length
             found.append(np.ascontiguousarray(slots).view("<i8")[:, 0])
         return found
@@ -101,6 +114,20 @@ class _Probe:
     def noiseless(self, rows, site=1):
         with mock.patch.object(noise, "discrete_gaussian", lambda _, n: np.zeros(n, np.int64)):
             return self.answers(rows, site)
+
+    def calls(self, rows):
+        """How many functions, Python's or C's, a site calls to answer all the queries."""
+        events, before = Counter(), sys.getprofile()
+        with mock.patch.object(noise, "discrete_gaussian", lambda _, n: np.zeros(n, np.int64)):
+            # A collection would add its finalisers' calls.
+            gc.disable()
+            sys.setprofile(lambda _, event, __: events.update([event]))
+            try:
+                self.answers(rows)
+            finally:
+                sys.setprofile(before)
+                gc.enable()
+        return events["call"] + events["c_call"]
 
     def shifts(self, neighbour):
         """For each query, how far each slot moves, in standard deviations."""
@@ -163,13 +190,18 @@ def _scramble(value, size, rng):
     return size * rng.random() if isinstance(value, float) else copy.copy(value)
 
 
-def _extreme_person(model, plan, frame, rng):
-    """Rows of the site, with each declared column at a level, at a bound or far outside it."""
-    cluster = getattr(plan.analysis[0], "cluster", None)
-    person = frame.sample(rng.choice([1, 3, 40]) if cluster else 1, replace=True, random_state=rng)
+def _extreme_person(model, plan, frame, identifier, rng):
+    """Rows of the site, with each declared column at a level, at a bound or far outside it.
+
+    Where the plan's `cluster` is not the person, the rows stay in the clusters they came from.
+    """
+    if identifier is AS_PLANNED:
+        identifier = getattr(plan.analysis[0], "cluster", None) or EACH_ROW
+    rows = 1 if identifier is EACH_ROW else rng.choice([1, 3, 40])
+    person = frame.sample(rows, replace=True, random_state=rng)
     for name in model.columns:
         column = plan.columns.get(name, UNDECLARED)
-        if name == cluster:
+        if name == identifier:
             person[name] = frame[name].max() + (1 if frame[name].dtype.kind in "iuf" else "+")
         elif column.categories:
             person[name] = column.categories[rng.integers(len(column.categories))]

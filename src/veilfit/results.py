@@ -87,6 +87,8 @@ class Fit:
             raise VeilfitError("A network predicts through torch. docs/fedavg.md shows how.")
         if "coefficients" not in entry:
             raise VeilfitError(f"A {subject.model} analysis predicts nothing. Use summary().")
+        if subject.private and any(t["estimate"] is None for t in entry["coefficients"].values()):
+            raise VeilfitError(f"This fit predicts nothing. {' '.join(entry['warnings'])}")
         if not isinstance(new_rows, pd.DataFrame | Mapping):
             raise VeilfitError("Give predict a DataFrame, or a dict of columns.")
         if subject.model == "fedavg":

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from audit import Leak, audit_model
+from audit import AS_PLANNED, EACH_ROW, Leak, audit_model
 
 from veilfit.models.base import Query
 from veilfit.models.private.base import PrivateFormulaModel, Stage, ask, people_of
@@ -78,6 +78,13 @@ class SharesTooSmall(Honest):
         return replace(super().release(query, bound, roster), colluding=0)
 
 
+class FailsOnAnOutlier(Honest):
+    def answer(self, rows, query, desk):
+        if np.abs(rows.x).max() > 4:
+            raise ArithmeticError
+        return super().answer(rows, query, desk)
+
+
 class NoComposition(Honest):
     def cost(self, query):
         return self.spend.rho
@@ -88,7 +95,7 @@ class NoCompositionInTheNoise(Honest):
         return super().release(query, bound, roster, part=ROUNDS)
 
 
-def audited(kind, runs=20, **keys):
+def audited(kind, runs=20, person=AS_PLANNED, **keys):
     rng = np.random.default_rng(1)
     frames = {
         site: pd.DataFrame(rng.normal(0, 0.3, (20, 4)), columns=list("yabc")).assign(id=range(20))
@@ -97,7 +104,15 @@ def audited(kind, runs=20, **keys):
     columns = {name: {"bounds": [-5, 5]} for name in "abc"}
     keys |= {"formula": "y ~ a + b + c", "epsilon": 1, "columns": columns}
     plan = single_analysis_plan("linear", keys)
-    return audit_model(kind(plan.analysis[0], plan), plan, frames, people=12, runs=runs)
+    return audit_model(
+        kind(plan.analysis[0], plan),
+        plan,
+        frames,
+        people=12,
+        runs=runs,
+        person=person,
+        same_work=True,
+    )
 
 
 @pytest.mark.parametrize("keys", [{}, {"cluster": "id"}, {"colluding": 0}, {"colluding": 2}])
@@ -113,6 +128,7 @@ def test_an_honest_model_passes_and_uses_its_whole_budget(keys):
         ClipsNothing,
         ClipsLoosely,
         SharesTooSmall,
+        FailsOnAnOutlier,
         NoComposition,
         NoCompositionInTheNoise,
     ],
@@ -126,6 +142,12 @@ def test_clipping_rows_in_place_of_people_is_caught(monkeypatch):
     monkeypatch.setattr(mechanism.People, "blocks", lambda _, terms, __: [terms(slice(None))])
     with pytest.raises(Leak, match="one person moves"):
         audited(Honest, cluster="id")
+
+
+@pytest.mark.parametrize(("cluster", "person"), [("id", EACH_ROW), (None, "id")])
+def test_a_cluster_that_is_not_the_person_is_caught(cluster, person):
+    with pytest.raises(Leak, match="one person moves"):
+        audited(Honest, cluster=cluster, person=person)
 
 
 def test_a_sampler_that_draws_too_little_is_caught(monkeypatch):

@@ -16,7 +16,7 @@ from veilfit.tables.table import Table
 
 GRID = {"step": 2, "end": 10}
 ANALYSES = {
-    "cox": {"formula": "Surv(time, event) ~ x", "grid": GRID},
+    "cox": {"formula": "Surv(time, event) ~ x", "grid": GRID, "baseline": "shared"},
     "km": {"formula": "Surv(time, event) ~ 1", "grid": GRID},
     "table1": {"formula": "~ x"},
     "fedavg": {"formula": "event ~ x", "family": "logistic"},
@@ -32,11 +32,11 @@ def test_the_first_person_with_two_rows_changes_nobody_elses_score():
     rng, model = np.random.default_rng(0), built("cox", cluster="id")
     singles = pd.DataFrame({"id": range(500), "x": rng.uniform(-1, 1, 500), "time": 5, "event": 1})
     person = pd.DataFrame({"id": [500, 500], "x": 0.0, "time": 1, "event": 0})
-    query = Refine(Point(np.zeros(3), np.eye(3).ravel(), 5, 3, 3, 3, np.zeros(5), np.full(5, 30.0)))
+    query = Refine(Point(np.zeros(3), np.eye(3).ravel(), 3, 3, 3, 3, np.zeros(5), np.full(5, 30.0)))
     model.admit(query, {})
     with mock.patch.object(noise, "discrete_gaussian", lambda _, n: np.zeros(n, np.int64)):
         without, with_person = (
-            model.releases(query, 3)["score"].open(
+            model.releases(query, 3)["score_or_tail"].open(
                 model.answer(model.prepare(Table("site", frame)), query, Desk({}, 1, 3, b""))
             )
             for frame in (singles, pd.concat([singles, person], ignore_index=True))

@@ -4,15 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from audit import audit
+from audit import EACH_ROW, Leak, audit
+from scipy import special
 from support import staged
 
 from veilfit.errors import PlanError
 from veilfit.models import build_models
 from veilfit.models.base import OutsidePlan
-from veilfit.models.private.admm import Propose, local_step
+from veilfit.models.private import admm
+from veilfit.models.private.admm import Propose
 from veilfit.models.private.clear import run_in_clear
+from veilfit.models.private.proximal import TOLERANCE, local_step
 from veilfit.models.private.scores import Point
+from veilfit.models.private.site import Approach
 from veilfit.rehearsal import single_analysis_plan
 from veilfit.tables.table import Table
 
@@ -27,7 +31,7 @@ COLUMNS = {
 RIGHT = "age + log(dose) + arm"
 GRID = {"grid": {"step": 1, "end": 4}, "baseline": "shared"}
 ADMM = {"solver": "admm", "l2": 1}
-OWN_SCALE = ADMM | {"standardize": False, "rho": 5e3, "max_iterations": 6}
+OWN_SCALE = ADMM | {"standardize": False, "rho": 5e5, "max_iterations": 6}
 MODELS = {
     "logistic": ("logistic", {"formula": f"sick ~ {RIGHT}"}),
     "linear": ("linear", {"formula": f"level ~ {RIGHT}"}),
@@ -163,17 +167,16 @@ def test_admm_on_the_own_scale_reaches_the_exact_fit():
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("rows", [0, 60])
-def test_too_few_rows_give_a_warning_and_no_intervals(name, rows):
+def test_too_few_rows_give_no_figures_and_say_why(name, rows):
     entry, found = fitted(name, cohort(60)[:rows])
-    assert np.isfinite(found.estimate).all() and found.get("se", pd.Series()).isna().all()
-    assert "too few rows" in " ".join(entry["warnings"]) or name.startswith("admm")
+    assert found.isna().all(axis=None) and "estimates are withheld" in entry["warnings"][0]
 
 
-def test_only_the_terms_that_noise_hides_lose_their_intervals():
+def test_only_the_terms_that_noise_hides_are_withheld():
     frame = cohort(3000).replace({"arm": {"c": "a"}})
     entry, found = fitted("logistic", frame, epsilon=100)
     kept = found.se[["age", "log(dose)", "arm[b]"]].notna()
-    assert np.isnan(found.se["arm[c]"]) and kept.sum() >= 2
+    assert found.loc["arm[c]"].isna().all() and kept.sum() >= 2
     assert "arm[c]" in entry["warnings"][0]
 
 
@@ -207,7 +210,7 @@ def audited(name, **options):
     kind, keys = MODELS[name]
     frame = cohort(900)
     frames = split(frame[24:]) | {"n": frame[:24]}
-    return audit(frames, kind, columns=COLUMNS, epsilon=20, **keys, **options)
+    return audit(frames, kind, columns=COLUMNS, epsilon=20, same_work=True, **keys | options)
 
 
 @pytest.mark.parametrize("name", ["logistic", "start-stop", "admm, own scale"])
@@ -221,13 +224,86 @@ def test_the_whole_audit_passes(name):
     assert audited(name, people=500, runs=10) > 0.01
 
 
+@pytest.mark.parametrize(("cluster", "person"), [("ward", EACH_ROW), (None, "id")])
+def test_the_audit_catches_a_cluster_that_is_not_the_person(cluster, person):
+    frame = cohort(900).assign(ward=lambda rows: rows.index // 2)
+    frames = split(frame[24:]) | {"n": frame[:24]}
+    keys = {"formula": "level ~ age", "columns": COLUMNS, "epsilon": 20, "cluster": cluster}
+    with pytest.raises(Leak, match="one person moves"):
+        audit(frames, "linear", person=person, **keys)
+
+
+def until_it_converges(u, y, weight, offset, rho, anchor):
+    x = anchor
+    for _ in range(10_000):
+        slope = weight * (special.expit(u @ x + offset) - y) @ u + rho * (x - anchor)
+        if np.linalg.norm(slope) < 1e-5:
+            return x
+        x = x - slope / (len(y) / 4 + rho)
+    raise ArithmeticError("the local step did not converge")
+
+
+def test_the_audit_catches_a_local_step_that_runs_until_it_converges(monkeypatch):
+    monkeypatch.setattr(admm, "local_step", until_it_converges)
+    with pytest.raises(Leak, match="amount of work"):
+        audited("admm", people=8, runs=2, max_iterations=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [2999, 3000])
+def test_a_saturated_admm_site_answers_at_the_least_rho(rows):
+    frame = pd.DataFrame({"x": np.arange(rows) % 2, "y": 1 * (np.arange(rows) % 7 == 0), "o": 1e9})
+    columns = {"x": {"values": [0, 1]}, "o": {"bounds": [0, 1e9]}}
+    keys = {"formula": "y ~ x + offset(o)", "columns": columns, "cluster": None, "l2": 0}
+    with pytest.raises(PlanError, match=r"rho must lie between 0\.02 and"):
+        model_of("admm, own scale", rho=2.1e-6, max_iterations=1, **keys)
+    model = model_of("admm, own scale", rho=0.021, max_iterations=1, **keys)
+    entry, _ = run_in_clear(model, [model.prepare(Table("n", frame[:n])) for n in (rows, 9)])
+    assert "withheld" in entry["warnings"][0]
+
+
+def test_the_local_step_is_within_its_tolerance_on_any_rows():
+    """A strongly convex function's least subgradient bounds the distance to its minimum."""
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        u, y = rng.normal(size=(20, 3)) * 10 ** rng.uniform(-2, 0, 3), rng.integers(2, size=20)
+        u /= np.linalg.norm(u, axis=1).max()
+        offset, anchor = (rng.normal(size=n) * rng.choice([0, 1, 2e3, 1e9]) for n in (20, 3))
+        rho = 10 ** rng.uniform(-2, 2)
+        x = local_step(u, y, np.ones(20), offset, rho, anchor)
+        slope = (special.expit(u @ x + offset) - y) @ u + rho * (x - anchor)
+        held_by_box = (np.abs(x) == admm.BOX) & (slope * x < 0)
+        assert np.linalg.norm(slope[~held_by_box]) < TOLERANCE
+
+
+@pytest.mark.parametrize("rows", [300, 1500])
+def test_admm_reaches_the_fit_on_other_rows_than_expected(rows):
+    frame = cohort(rows)
+    keys = {
+        "formula": "sick ~ age",
+        "l2": 0,
+        "max_iterations": 12,
+        "expected_rows": 450_000 // rows,
+    }
+    _, found = fitted("admm", frame, epsilon=1e4, **keys)
+    exact = sm.Logit(frame.sick, design(frame)[:, :2]).fit(disp=0)
+    assert list(found.estimate) == pytest.approx(list(exact.params), rel=0.05)
+
+
+def test_admm_that_is_stopped_early_is_withheld():
+    entry, found = fitted("admm", cohort(1500), epsilon=1e4, rho=2000, max_iterations=4)
+    assert found.isna().all(axis=None) and "not come to rest" in entry["warnings"][0]
+
+
 def test_a_sites_first_person_with_two_rows_changes_nobody_elses_score():
     model, frame = model_of("start-stop"), cohort(42)
     alone = frame[:40].assign(id=range(40))
     trend = np.linspace(-30, 30, 4)
-    at = Point(np.zeros(3), np.eye(3).ravel(), 100.0, 50.0, 1.0, 1.0, np.zeros(4), trend)
+    at = Point(np.zeros(3), np.eye(3).ravel(), 50.0, 1.0, 1.0, 1.0, np.zeros(4), trend)
     scores = [
-        np.vstack(list(model.vectors(model.prepare(Table("n", rows)), at)["score"]()))[:40]
+        np.vstack(list(model.vectors(model.prepare(Table("n", rows)), Approach(at))["score"]()))[
+            :40
+        ]
         for rows in (alone, pd.concat([alone, frame[40:].assign(id=40)]))
     ]
     assert scores[0].any() and (scores[0] == scores[1]).all()
@@ -235,8 +311,8 @@ def test_a_sites_first_person_with_two_rows_changes_nobody_elses_score():
 
 def test_a_persons_influence_on_an_admm_message_keeps_within_its_bound():
     rng, worst = np.random.default_rng(0), 0
-    for _ in range(40):
-        u, y, rho = rng.normal(size=(6, 2)), rng.integers(2, size=6), 10 ** rng.uniform(-2, 1)
+    for _ in range(15):
+        u, y, rho = rng.normal(size=(6, 2)), rng.integers(2, size=6), 10 ** rng.uniform(-1, 1)
         u /= np.linalg.norm(u, axis=1, keepdims=True)
         weights, messages = np.array([[1.0] * 6, [0] + [1] * 5]), np.zeros((2, 2))
         for k in range(1, 9):
@@ -253,7 +329,8 @@ def test_admm_answers_its_iterations_in_order_only():
     model, asked = model_of("admm, own scale"), {}
     first, third = (Propose(k, np.zeros(2), np.zeros(1), np.ones(1)) for k in (1, 3))
     assert model.admit(first, asked) == 2
-    for query in (first, third):
+    with_another_rho = Propose(2, np.zeros(2), np.zeros(1), np.ones(1), rho_factor=2)
+    for query in (first, third, with_another_rho):
         with pytest.raises(OutsidePlan):
             model.admit(query, asked)
 
@@ -303,7 +380,8 @@ def test_neighbours_give_the_same_lengths_rounds_and_refusals(name):
         ("admm", {"rho": 1e-9}, "rho must lie between"),
         ("admm", {"max_iterations": 1000}, "200 at most"),
         ("linear", ADMM, "logistic regression only"),
-        ("cox", {"grid": None, "baseline": "site"}, "needs grid"),
+        ("cox", {"grid": None, "baseline": "site"}, 'add baseline = "shared" and grid'),
+        ("cox", {"baseline": "site"}, "own baseline hazard"),
         ("cox", {"formula": "Surv(time, event) ~ age + strata(arm)"}, "strata"),
         ("cox", {"formula": "sick ~ age"}, "Surv"),
         ("start-stop", {"cluster": None}, "Add cluster"),

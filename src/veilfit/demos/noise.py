@@ -12,7 +12,6 @@ from rich.console import Group
 
 from veilfit.arrays import Floats
 from veilfit.models import build_models
-from veilfit.models.private.admm import local_step
 from veilfit.models.private.clear import run_in_clear
 from veilfit.plan.analyses.privacy import DEFAULT_DELTA
 from veilfit.plan.schema import Plan
@@ -49,12 +48,22 @@ def simulate(seed: int, beta: tuple[float, ...]) -> Cohort:
 
 
 def _ridge_step(x: Floats, y: Floats, l2: float, rho: float, anchor: Floats) -> Floats:
-    return local_step(x, y, np.ones(len(y)), np.zeros(len(y)), rho + l2, anchor * rho / (rho + l2))
+    """Minimises the logistic loss + l2/2 |beta|^2 + rho/2 |beta - anchor|^2, by Newton's method."""
+    beta, length = anchor, math.inf
+    while length > 1e-7:
+        chance = (1 + np.tanh(x @ beta / 2)) / 2
+        slope = (chance - y) @ x + l2 * beta + rho * (beta - anchor)
+        curvature = x.T * (chance * (1 - chance)) @ x + (l2 + rho) * np.eye(len(beta))
+        step = np.linalg.solve(curvature, slope)
+        length = float(np.linalg.norm(step))
+        # Far from the minimum, a whole step overshoots.
+        beta = beta - step / (1 + length)
+    return beta
 
 
 def pooled_fit(sites: Cohort, l2: float) -> Floats:
     x, y = map(np.concatenate, zip(*sites, strict=True))
-    return _ridge_step(x, y, l2, 1e-9, np.zeros(x.shape[1]))
+    return _ridge_step(x, y, l2, 0, np.zeros(x.shape[1]))
 
 
 def admm(sites: Cohort, rho: float, sigma: float = 0) -> Iterator[tuple[Floats, float]]:
@@ -118,7 +127,8 @@ def run() -> dict[str, Any]:
         (model,) = build_models(_plan(epsilon))
         rows = list(map(model.prepare, sites.tables))
         terms = [run_in_clear(model, rows)[0]["coefficients"].values() for _ in range(RUNS)]
-        fitted = [[term["estimate"] for term in fit] for fit in terms]
+        estimates = np.array([[term["estimate"] for term in fit] for fit in terms], float)
+        fitted = np.nan_to_num(estimates, nan=np.inf).tolist()
         default.append({"epsilon": epsilon, "error": _median_error(fitted, pooled_fit(cohort, 0))})
     demo = {"sweep": swept, "rho": rho, "iterations": iterations, "admm": levels}
     demo |= {"default": default, "runs": RUNS}

@@ -118,6 +118,10 @@ class People:
     def __len__(self) -> int:
         return len(self._starts) - 1
 
+    def sums(self, values: Floats) -> Floats:
+        """Each person's total of a number that every row has."""
+        return np.bincount(self.of_row, values, len(self)).astype(np.float64)
+
     def blocks(self, terms: Callable[[Ints], Floats], length: int) -> Iterator[Floats]:
         """Each person's vector, a few people at a time. `terms` gives those of the rows named."""
         first, most = 0, max(1, _BLOCK // length)

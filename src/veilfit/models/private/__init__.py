@@ -35,6 +35,13 @@ def build(analysis: RegressionAnalysis, plan: Plan) -> Model[Any]:
             raise PlanError(f"epsilon cannot go with {key}. {_WHY_NOT.get(key, 'Remove it.')}")
     if analysis.expanded.strata:
         raise PlanError("epsilon cannot go with strata(). Make the column a term instead.")
+    if getattr(analysis, "baseline", None) == "site":
+        raise PlanError(
+            "With epsilon the sites cannot each have their own baseline hazard, and where they "
+            "differ, a term that differs between them takes up that difference. To accept one "
+            'baseline for all, add baseline = "shared" and grid = { step = ..., end = ... }, and '
+            "put what sets the sites apart in the formula."
+        )
     if analysis.solver != "admm":
         return PrivateRegression(analysis, plan)
     if analysis.model != "logistic":

@@ -17,7 +17,7 @@ from veilfit.errors import PlanError
 from veilfit.models.base import Array, Desk, Entry, Lead, Memory, Query, require, require_reals
 from veilfit.models.private import tuning
 from veilfit.models.private.base import Stage, ask
-from veilfit.models.private.scores import times
+from veilfit.models.private.proximal import BOX, local_step
 from veilfit.models.private.survey import Cohort, SurveyedModel, row_radius
 from veilfit.plan.analyses.regression import RegressionAnalysis
 from veilfit.plan.schema import Plan
@@ -27,11 +27,14 @@ from veilfit.sums.fixed import Slots
 
 MAX_ITERATIONS = 200
 DEFAULT_ROWS = 3000
-# All of these are in units of C. They keep rounding errors far below the slack.
-_LEAST_RHO, _MOST_RHO, _MOST_Z, _MOST_ENTRY = 1e-6, 1e5, 1e3, 10
-# The local step leaves a gradient of at most _RESIDUAL, at each of two neighbours.
-_RESIDUAL, _SLACK = 1e-5, 1.001
-_LOCAL_STEPS = 10_000
+# In units of C. Below the least rho, noise swamps a message and the local step is slow.
+_LEAST_RHO, _MOST_RHO, _MOST_ENTRY = 0.01, 1e5, 10
+# Covers the local step's distance from the exact one, over all iterations.
+_SLACK = 1.001
+# How far the lead may scale a rho that was chosen for the expected rows.
+_LEAST_FACTOR, _MOST_FACTOR = 0.03, 1e4
+# The most noise in the linear predictor of a person whose row has length C.
+_MOST_NOISE = 2
 
 
 class Propose(Query, frozen=True):
@@ -40,6 +43,8 @@ class Propose(Query, frozen=True):
     z: Array
     origin: Array
     scale: Array
+    # Fits a chosen rho to the rows that the survey found. The same in every iteration.
+    rho_factor: float = 1.0
 
 
 class NoisyAdmm(SurveyedModel):
@@ -74,8 +79,8 @@ class NoisyAdmm(SurveyedModel):
             self.norm, self.spend.rho, analysis.rho, analysis.max_iterations
         )
 
-    def rho(self, roster: int) -> float:
-        chosen = self.analysis.rho or self.schedule.rho * tuning.SITES / roster
+    def rho(self, roster: int, factor: float) -> float:
+        chosen = self.analysis.rho or factor * self.schedule.rho * tuning.SITES / roster
         return min(max(chosen, _LEAST_RHO * self.norm**2), _MOST_RHO * self.norm**2)
 
     @property
@@ -90,7 +95,7 @@ class NoisyAdmm(SurveyedModel):
         return super().cost(query) * 2 * query.iteration / (self.schedule.iterations + 1)
 
     def _release(self, query: Propose, roster: int) -> Release:
-        bound = _SLACK * math.sqrt(query.iteration) * self.norm / self.rho(roster)
+        bound = _SLACK * math.sqrt(query.iteration) * self.norm / self.rho(roster, query.rho_factor)
         return self.release(query, bound, roster).with_room_for_rounding(self.size)
 
     def admit(self, query: Query, asked: Memory) -> int:
@@ -100,8 +105,11 @@ class NoisyAdmm(SurveyedModel):
         require_reals(query.z, self.size)
         require_reals(query.origin, self.terms)
         require_reals(query.scale, self.terms)
-        require((np.abs(query.z) <= _MOST_Z / self.norm).all() and query.scale.all())
+        require((np.abs(query.z) <= BOX / self.norm).all() and query.scale.all())
+        require(_LEAST_FACTOR <= query.rho_factor <= _MOST_FACTOR)
+        require(query.rho_factor == asked.get("rho_factor", [query.rho_factor])[0])
         asked["iteration"] = np.array([query.iteration])
+        asked["rho_factor"] = np.array([query.rho_factor])
         return self.size
 
     def answer(self, rows: Cohort, query: Query, desk: Desk) -> Slots:
@@ -110,16 +118,19 @@ class NoisyAdmm(SurveyedModel):
         u = np.ones((len(rows), self.size), order="F")
         u[:, self.leading :] = (rows.design.x - query.origin) / query.scale
         u = (u / self.norm).clip(-_MOST_ENTRY, _MOST_ENTRY)
-        person = rows.people.of_row
-        weight = np.minimum(1, 1 / np.bincount(person, np.linalg.norm(u, axis=1))[person])
+        # Each person's gradient is then at most 1, and their curvature at most 1/4.
+        lengths = np.linalg.norm(u, axis=1)
+        sizes = rows.people.sums(np.maximum(lengths, lengths**2))
+        weight = 1 / np.maximum(sizes, 1)[rows.people.of_row]
         message = desk.memory.get("message", np.zeros(self.size))
-        anchor, rho = (2 * query.z - message) * self.norm, self.rho(desk.roster) / self.norm**2
+        anchor = (2 * query.z - message) * self.norm
+        rho = self.rho(desk.roster, query.rho_factor) / self.norm**2
         x = local_step(u, rows.design.responses["y"], weight, rows.design.offset, rho, anchor)
         desk.memory["message"] = message = message - query.z + x / self.norm
         return self._release(query, desk.roster).answer_bounded(message)
 
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
-        survey, sd = None, None
+        survey, sd, factor = None, None, 1.0
         origin, scale = np.zeros(self.terms), np.ones(self.terms)
         if not self.own_scale:
             survey = yield from self.survey(roster)
@@ -128,66 +139,48 @@ class NoisyAdmm(SurveyedModel):
                 scale = sd = yield from self.standard_deviations(survey, roster)
             if not self.leading:
                 origin, scale = 0 * origin, np.hypot(origin, scale)
-        to_own = self.to_own_scale(self.leading, origin, scale)
-        pull = roster * self.rho(roster) * np.eye(self.size) + self.ridge(to_own, survey, sd)
+            information = survey.rows * self.start(survey).variance
+            factor = min(max(4 * information / self.expected_rows, _LEAST_FACTOR), _MOST_FACTOR)
+        to_own, rho = self.to_own_scale(self.leading, origin, scale), self.rho(roster, factor)
+        pull = roster * rho * np.eye(self.size) + self.ridge(to_own, survey, sd)
         path = [np.zeros(self.size)]
         for iteration in range(1, self.schedule.iterations + 1):
-            query = Propose(iteration, path[-1], origin, scale)
+            query = Propose(iteration, path[-1], origin, scale, float(factor))
             total = yield from ask(query, self._release(query, roster))
-            z = np.linalg.solve(pull, self.rho(roster) * total)
-            path.append(z.clip(-_MOST_Z / self.norm, _MOST_Z / self.norm))
+            z = np.linalg.solve(pull, rho * total)
+            path.append(z.clip(-BOX / self.norm, BOX / self.norm))
         beta = to_own @ np.mean(path[-self.schedule.averaged :], axis=0)
         entry = self.write_up(beta, survey, sd, roster)
+        terms, warnings = entry["coefficients"], []
         if not self.analysis.l2:
-            for term in entry["coefficients"].values():
+            for term in terms.values():
                 term |= dict.fromkeys(("se", "lower", "upper", "p"))
+            warnings = ["Noisy ADMM gives no intervals. The default solver does, with less noise."]
+        noise = self._release(query, roster).sd / roster
+        if cause := _why_unreliable(np.array(path) * self.norm, noise * self.norm):
+            terms |= {name: dict.fromkeys(term) for name, term in terms.items()}
+            warnings = [f"The estimates are withheld: {cause}"]
         return entry | {
             "method": "noisy consensus ADMM",
             "solver": "admm",
-            "rho": self.rho(roster),
+            "rho": rho,
             "iterations": self.schedule.iterations,
-            "warnings": self._warnings(entry.get("n"), self._release(query, roster).sd / roster),
+            "warnings": warnings,
         }
 
-    def _warnings(self, rows: int | None, noise: float) -> list[str]:
-        said = []
-        if noise * self.norm > 2:
-            said.append(
-                "The estimates may be far off: there are too few rows for this epsilon and these "
-                "ADMM settings. The default solver needs fewer."
-            )
-        if not self.analysis.l2:
-            said.append("Noisy ADMM gives no intervals. The default solver does, with less noise.")
-        chosen = self.analysis.rho is None or self.analysis.max_iterations is None
-        if chosen and rows is not None and not 1 / 3 < rows / self.expected_rows < 3:
-            said.append(
-                f"The ADMM settings were chosen for {self.expected_rows:,} rows, and there are "
-                f"about {rows:,}, so the fit may be far off. Set expected_rows."
-            )
-        return said
 
-
-def local_step(
-    u: Floats, y: Floats, weight: Floats, offset: Floats, rho: float, anchor: Floats
-) -> Floats:
-    """Minimises the weighted logistic loss + rho/2 |x - anchor|^2, by Newton's method."""
-
-    def slope_at(x: Floats) -> tuple[Floats, Floats]:
-        chance = (1 + np.tanh((times(u, x[:, None])[:, 0] + offset) / 2)) / 2
-        return (weight * (chance - y)) @ u + rho * (x - anchor), chance
-
-    x = anchor
-    slope, chance = slope_at(x)
-    for _ in range(_LOCAL_STEPS):
-        if np.linalg.norm(slope) <= _RESIDUAL:
-            return x
-        curvature = u.T * (weight * chance * (1 - chance)) @ u + rho * np.eye(len(x))
-        step = np.linalg.solve(curvature, -slope)
-        moved = slope_at(x + step)
-        # Short of the line's minimum, a convex loss has fallen. Slopes show that where values
-        # would cancel.
-        while moved[0] @ step > 0 and np.linalg.norm(moved[0]) > np.linalg.norm(slope) / 4:
-            step = step / 2
-            moved = slope_at(x + step)
-        x, (slope, chance) = x + step, moved
-    raise ArithmeticError("the local step of ADMM did not converge")
+def _why_unreliable(path: Floats, noise: float) -> str | None:
+    """The iterates from the start on, and the noise in each, are in units of C."""
+    if noise > _MOST_NOISE:
+        return (
+            "there are too few rows for this epsilon and these ADMM settings. The default solver "
+            "needs fewer."
+        )
+    # If the second half still went a quarter of the way, over a tenth of it is left to go.
+    moved = np.linalg.norm(path[-1] - path[(len(path) - 1) // 2])
+    if moved > np.linalg.norm(path[-1]) / 4 + 4 * noise * math.sqrt(path.shape[1]) + 0.05:
+        return (
+            "ADMM had not come to rest when its iterations ran out. Raise max_iterations, leave "
+            "out rho, or use the default solver."
+        )
+    return None

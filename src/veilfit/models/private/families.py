@@ -26,7 +26,7 @@ class Start(NamedTuple):
 class Family:
     """`ranges` are those of `columns`, whose noisy means give the fit its start."""
 
-    # Residuals lie within [-1, 1], so that a score has a bound that no outcome passes.
+    # The predictors bound a residual, so a weight that ignores the outcome can bound a score.
     bounded = False
     log_link = False
 
@@ -59,6 +59,10 @@ class Family:
         """Each row's residual and variance."""
         return y - eta, np.ones(len(y))
 
+    def residual_reach(self, eta: Floats) -> Floats | float:
+        """A residual that any row could well have, so that no outcome within it is clipped."""
+        return 0
+
     def require(
         self, design: Design, table: Table, allowed: Callable[[Floats], object], what: str
     ) -> None:
@@ -87,6 +91,9 @@ class Logistic(Family):
         chance = (1 + np.tanh(eta / 2)) / 2
         return y - chance, chance * (1 - chance)
 
+    def residual_reach(self, eta: Floats) -> Floats | float:
+        return np.asarray((1 + np.tanh(np.abs(eta) / 2)) / 2)
+
 
 class Poisson(Family):
     """The survey sees log(1 + y), since the bounds of a count are seldom near its mean."""
@@ -108,6 +115,9 @@ class Poisson(Family):
     def residuals(self, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
         mean = np.exp(eta)
         return y - mean, mean
+
+    def residual_reach(self, eta: Floats) -> Floats | float:
+        return 1
 
 
 class Hazards(Family):
@@ -144,9 +154,4 @@ def family_of(analysis: RegressionAnalysis, layout: Layout) -> Family:
         return {"linear": Family, "logistic": Logistic, "poisson": Poisson}[analysis.model](layout)
     if not layout.survival:
         raise PlanError("Write the left side of a Cox formula as Surv(time, event).")
-    if (grid := getattr(analysis, "grid", None)) is None:
-        raise PlanError(
-            "With epsilon, hazard ratios come from a piecewise-exponential model, which needs "
-            "grid = { step = ..., end = ... }. Five to ten steps are usually enough."
-        )
-    return Hazards(layout, grid.end)
+    return Hazards(layout, analysis.grid.end)  # type: ignore[attr-defined]

@@ -1,7 +1,8 @@
 """The lead's search for the fit. It only post-processes noisy totals.
 
-A few Newton steps approach the fit, and learn a frame in which the rows are white. Then the frame
-stays fixed, most of the budget goes on scores, and the estimate averages over them.
+A few Newton steps on weighted rows approach the fit, and learn a frame in which the rows are white.
+Then the frame stays fixed, the clip is set where it loses little of the exact score, most of the
+budget goes on scores, and the estimate averages over them.
 """
 
 import math
@@ -12,18 +13,32 @@ from msgspec.structs import replace
 
 from veilfit.arrays import Floats
 from veilfit.models.base import Lead
-from veilfit.models.private import matrices
+from veilfit.models.private import matrices, tails
 from veilfit.models.private.base import ask_parts
 from veilfit.models.private.baseline import Baseline
 from veilfit.models.private.scores import Point, unpacked
-from veilfit.models.private.site import ROUNDS, Approach, Assess, AtPoint, PrivateSite, Refine
+from veilfit.models.private.site import (
+    ROUNDS,
+    TAIL_EDGES,
+    Approach,
+    Assess,
+    AtPoint,
+    Curvature,
+    Lengths,
+    PrivateSite,
+    Refine,
+)
 from veilfit.models.private.survey import Survey, row_radius
 
 # None of these bears on privacy. A person's information is capped at no less than a multiple of
 # the mean, and higher as long as its noise stays well within a share of the total.
-_APPROACH_CAP, _FINAL_CAP, _NOISE_SHARE = 1.3, 1.7, 0.04
+_APPROACH_CAP, _FINAL_CAP, _NOISE_SHARE = 1.3, 2.5, 0.04
 # The longest step in the frame, and the longest for a column that holds -1 and 1.
 _STRIDE, _LEVEL_STRIDE = 1.5, 0.75
+# The total length of score that the clip may take, in standard deviations of the score's noise.
+_LOST = 0.55
+# The mean of a column that holds -1 and 1, and one of them in a twentieth of the rows.
+_RARE = 0.9
 # Information under this many standard deviations of its noise counts as hidden.
 _HIDDEN = 3
 # In standard deviations of the terms: a longer last step shows a search still under way, and more
@@ -42,23 +57,27 @@ class Opened:
 @dataclass(frozen=True)
 class Estimate:
     theta: Floats
-    # None for a penalised fit.
-    covariance: Floats | None
-    # How noise spreads to theta: through directions whose information it hides, and through all.
+    frame: Floats
+    # The rest is in the frame. The information holds any penalty, and is floored above its noise.
+    information: Floats
+    # The projection on the directions whose information is hidden by noise.
     hidden: Floats
-    whole: Floats
-    # Whether the search came to rest.
+    # The last Newton step, and whether it shows that the search came to rest.
+    step: Floats
     settled: bool
-    # The share of people whose score was clipped, if it stood clear of its noise.
-    clipped: float
+    # The score's variance under sampling. None for a penalised fit.
+    score_variance: Floats | None
+    # The standard deviation of the noise in each number of the score, and of the information.
+    score_noise: float
+    information_noise: float
+    tail: tails.Tail
 
 
 class Search:
     def __init__(self, model: PrivateSite, survey: Survey, roster: int, penalty: Floats) -> None:
         self.model, self.survey, self.roster, self.penalty = model, survey, roster, penalty
         terms, leading = model.terms, model.leading
-        own = (figures[terms:] for figures in (survey.centre, survey.spread, survey.doubt))
-        self.start = model.family.start(*own)
+        self.start = model.start(survey)
         self.theta, mean, spread = np.zeros((3, model.size))
         spread[1:leading] = 1
         if leading:
@@ -71,46 +90,67 @@ class Search:
         self.score_size = self.start.residual * math.sqrt(model.size) * survey.rows_each**0.75
         self.baseline = Baseline(model.edges)
         self.frame = np.eye(model.size)
-        self.two_valued = np.concatenate([np.zeros(leading, bool), model.two_valued[:terms]])
+        self.two_valued = np.concatenate([np.zeros(leading, bool), survey.two_valued[:terms]])
 
     def run(self) -> Lead[Estimate]:
         for number in range(ROUNDS[Approach]):
             yield from self._approach(first=not number)
+        at = self._point(Curvature, _FINAL_CAP)
+        opened = yield from self._ask(Curvature(replace(at, clip=at.clip * 3)))
+        self._learn_information(opened)
+        self._learn_baseline(opened)
         at = self._point(Assess, _FINAL_CAP)
-        expected = self.mass * self.frame.T @ self.gram @ self.frame
-        visited, scores = [], []
-        for number in range(ROUNDS[Refine]):
-            opened = yield from self._ask(Refine(replace(at, theta=self.theta)))
-            visited.append(self.theta)
-            scores.append(opened.values["score"])
-            step = self._newton(expected, scores[-1]) * 0.8 / (1 + number / 2)
-            self.theta = self.theta + self._within_reach(step)
+        noise = self.model.releases(Refine(at), self.roster)["score_or_tail"].sd
+        start = yield from self._tail_start(at, noise)
+        # A tail that seems light may still hide a few people, and only weights take them kindly.
+        least = 0.85 * at.clip if self.model.family.bounded else max(at.clip, 3 * start)
+        at = replace(at, clip=self._widened(least, noise))
+        path = [(yield from self._refine(at, gain=0.8))]
+        count = tails.TailCount(start, noise)
+        yield from self._count_tail(at, count)
+        rounds = ROUNDS[Refine] - count.rounds - 1
+        tail = count.fitted(_LOST * noise / math.sqrt(rounds))
+        if tail.clip > at.clip:
+            at, path = replace(at, clip=self._widened(tail.clip, noise)), []
+        for _ in range(rounds):
+            path.append((yield from self._refine(at, gain=0.8 / (1 + len(path) / 2))))
         last = yield from self._ask(Assess(replace(at, theta=self.theta)))
-        return self._estimate(np.array(visited), np.array(scores), opened.noise["score"], last)
+        visited, scores = map(np.array, zip(*path, strict=True))
+        return self._estimate(visited, scores, noise * at.clip, last, tail)
 
     def _point(self, kind: type[AtPoint], least_cap: float) -> Point:
         """Sets the frame, and limits that loosen as the noise matters less."""
         model, people, size = self.model, self.survey.people, self.model.size
         informative = people if model.kind == "linear" else min(people, 4 * self.mass)
-        reach = size + bool(model.pieces)
-        radius = row_radius(reach, model.spend.rho * informative / size)
+        radius = row_radius(size, model.spend.rho * informative / size)
         # Whitening a rare level in full would only push its people past the radius.
         variance = self.gram.diagonal() - self.gram[0] ** 2 * bool(model.leading)
-        ridge = self.two_valued * (4 / (1.5 * radius**2) - variance).clip(0)
+        # Those who outlive a high hazard pass it by far, so hazards leave them more room.
+        rare_length = radius * (1 if model.pieces else 1.3)
+        ridge = self.two_valued * (4 / rare_length**2 - variance).clip(0)
         self.frame = matrices.whitener(self.gram + np.diag(ridge) + self.penalty / self.mass)
         each = self.mass / people
         if model.pieces:
-            # Stopping follow-up lowers the mass, which must not lower the cap in turn.
-            each = min(1.8 * self.start.variance, 0.8) * self.survey.rows_each
-        shape, trend = self.baseline.shape, self.baseline.trend
-        at = Point(self.theta, self.frame.ravel(), radius, 1.0, *self._clips(radius), shape, trend)
+            # Weights lower the mass, which must not lower the cap in turn.
+            each = max(each, min(1.8 * self.start.variance, 0.8) * self.survey.rows_each)
+        clip, square_clip = self._clips(radius)
+        at = Point(
+            theta=self.theta,
+            frame=self.frame.ravel(),
+            cap=1.0,
+            clip=clip,
+            square_clip=square_clip,
+            piece_clip=max(1.5, clip / math.sqrt(2 * size)),
+            shape=self.baseline.shape,
+            trend=self.baseline.trend,
+        )
         noise = model.releases(kind(at), self.roster)["information"].sd
-        least, affordable = least_cap * reach * each, _NOISE_SHARE * self.mass / noise
+        least, affordable = least_cap * size * each, _NOISE_SHARE * self.mass / noise
         cap = max(least, min(affordable, 2 * math.sqrt(least * affordable)))
         return replace(at, cap=float(cap))
 
     def _clips(self, radius: float) -> tuple[float, float]:
-        """For scores and for their squares. Each grows more slowly than its noise shrinks."""
+        """For scores and for squares. Each grows more slowly than its noise shrinks."""
         model = self.model
         growth = (2 * model.spend.rho * self.survey.people / model.size) ** 0.125
         clip = self.score_size * max(3, 2.5 * growth * min(growth, 2))
@@ -120,52 +160,100 @@ class Search:
             clip, usual = clip + radius, usual + math.sqrt(model.size) / 2
         if model.family.bounded:
             clip = min(clip, radius * self.survey.rows_each) if model.cluster else radius
-        return float(clip), float(min(clip, usual * max(3, 2.5 * growth)))
+        square_clip = min(clip, usual * max(3, 2.5 * growth))
+        if model.lengths["squares"]:
+            square_clip /= math.sqrt(model.size)
+        return float(clip), float(square_clip)
+
+    def _tail_start(self, at: Point, tail_noise: float) -> Lead[float]:
+        """The length at which the longest scores start."""
+        least = 0.7 * at.clip if self.model.family.bounded else 2 * float(self.score_size)
+        opened = yield from self._ask(Lengths(replace(at, clip=least)))
+        return least * tails.start(opened.values["lengths"], opened.noise["lengths"], tail_noise)
+
+    def _count_tail(self, at: Point, count: tails.TailCount) -> Lead[None]:
+        theta = self._with_rare_hazards_lowered() if self.model.pieces else self.theta
+        while not count.done:
+            query = Refine(replace(at, theta=theta, clip=count.start), counting=True)
+            opened = yield from self._ask(query)
+            count.add(opened.values["score_or_tail"][: len(TAIL_EDGES)])
+
+    def _refine(self, at: Point, gain: float) -> Lead[tuple[Floats, Floats]]:
+        """Takes a step, and gives the point that it left and the score there."""
+        theta = self.theta
+        opened = yield from self._ask(Refine(replace(at, theta=theta)))
+        score = opened.values["score_or_tail"][: self.model.size] * at.clip
+        expected = self.mass * self.frame.T @ self.gram @ self.frame
+        self._move(self._newton(expected, score) * gain)
+        return theta, score
+
+    def _with_rare_hazards_lowered(self) -> Floats:
+        """Noise can leave them too high by a factor of e, which would look like a long tail."""
+        means = self.gram[0]
+        towards_rare = -np.sign(means) * (self.two_valued & (np.abs(means) > _RARE))
+        change = -towards_rare * (towards_rare * self.theta).clip(0, 0.5)
+        change[0] -= means @ change
+        return np.asarray(self.theta + change)
+
+    def _widened(self, clip: float, noise: float) -> float:
+        """Where noise is far below the sampling error, a wider clip is nearly free."""
+        model = self.model
+        each = self.score_size**2 / model.size if model.kind == "linear" else 1
+        affordable = math.sqrt(self.mass * each * (ROUNDS[Refine] - 1)) / noise / 2
+        return clip * min(max(math.sqrt(affordable / clip), 1), 2.5)
 
     def _ask(self, query: AtPoint) -> Lead[Opened]:
         model, at = self.model, query.at
         releases = model.releases(query, self.roster)
         opened = yield from ask_parts(query, releases, model.lengths)
-        units = {"score": at.clip, "sizes": at.clip, "information": at.cap}
-        units["squares"] = at.square_clip**2
-        units["variance"] = units["squares"] if model.robust else at.cap
+        units = {"score": at.clip, "sizes": at.clip, "information": at.cap, "pieces": at.piece_clip}
+        units["squares"] = units["variance"] = at.square_clip**2
         return Opened(
             {name: values * units.get(name, 1) for name, values in opened.items()},
             {name: release.sd * units.get(name, 1) for name, release in releases.items()},
         )
 
     def _approach(self, first: bool) -> Lead[None]:
-        model = self.model
         opened = yield from self._ask(Approach(self._point(Approach, _APPROACH_CAP)))
-        least = opened.noise["information"] * max(2, math.sqrt(model.size))
-        information = matrices.floored(self._information(opened), least)
-        back = np.linalg.inv(self.frame)
-        unframed = back.T @ information @ back
-        self.mass = (
-            unframed[0, 0] if model.leading else max(opened.values["information"][-1], least)
-        )
-        self.gram = unframed / self.mass
-        step = self._newton(information, opened.values["score"], opened.noise["score"])
-        step = self._within_reach(step)
-        if model.family.log_link and model.leading:
-            # Along the constant, the exact step is the logarithm of Newton's.
-            level = self.gram[0] @ step
-            factor = max(1 + level, 0.2)
-            step[0] += math.log(factor) - level
-            self.mass *= factor
-        self.theta = self.theta + step
+        information = self._learn_information(opened)
+        self._move(self._newton(information, opened.values["score"], opened.noise["score"]))
         if "sizes" in opened.values:
             total = max(opened.values["sizes"][0], 0) + opened.noise["sizes"] / 2
             self.score_size = total / self.survey.people
-        if model.pieces:
+        self._learn_baseline(opened)
+        if first and self.model.pieces:
+            events = opened.values["pieces"][: self.model.pieces]
+            self.baseline.follow_events(events, opened.noise["pieces"], self.theta[1])
+            self.theta[1] = self.gram[1] = self.gram[:, 1] = 0
+            self.gram[1, 1] = 1
+            # Without a trend its coefficient is held at zero, and is no sign of weak data.
+            self.penalty[1, 1] = self.mass * (not self.baseline.trend.any())
+
+    def _learn_information(self, opened: Opened) -> Floats:
+        """Sets the mass and the Gram matrix, and gives the information in the frame."""
+        least = opened.noise["information"] * max(2, math.sqrt(self.model.size))
+        information = matrices.floored(self._information(opened), least)
+        back = np.linalg.inv(self.frame)
+        unframed = back.T @ information @ back
+        seen_mass = max(opened.values["information"][-1], least)
+        self.mass = unframed[0, 0] if self.model.leading else seen_mass
+        self.gram = unframed / self.mass
+        return information
+
+    def _learn_baseline(self, opened: Opened) -> None:
+        if self.model.pieces:
             events, expected = opened.values["pieces"].reshape(2, -1)
             self.baseline.reshape(events, expected, opened.noise["pieces"])
-            if first:
-                self.baseline.follow_events(events, opened.noise["pieces"], self.theta[1])
-                self.theta[1] = self.gram[1] = self.gram[:, 1] = 0
-                self.gram[1, 1] = 1
-                # Without a trend its coefficient is held at zero, and is no sign of weak data.
-                self.penalty[1, 1] = self.mass * (not self.baseline.trend.any())
+
+    def _move(self, step: Floats) -> None:
+        change = self._within_reach(step)
+        if self.model.family.log_link and self.model.leading:
+            # Along the constant, the exact step is the logarithm of Newton's.
+            level = self.gram[0] @ change
+            factor = max(1 + level, 0.2)
+            change[0] += math.log(factor) - level
+            self.mass *= factor
+        self.theta = self.theta + change
 
     def _information(self, opened: Opened) -> Floats:
         """In the frame."""
@@ -193,48 +281,47 @@ class Search:
         change[0] += self.gram[0] @ excess * bool(self.model.leading)
         return np.asarray(change)
 
-    def _estimate(self, visited: Floats, scores: Floats, scatter: float, last: Opened) -> Estimate:
+    def _estimate(
+        self, visited: Floats, scores: Floats, scatter: float, last: Opened, tail: tails.Tail
+    ) -> Estimate:
         """One Newton step from the mean of the points visited, by the mean of their scores."""
         model, noise = self.model, last.noise["information"]
-        information = self._information(last)
-        values, vectors = np.linalg.eigh(information + self.frame.T @ self.penalty @ self.frame)
-        edge = noise * math.sqrt(2 * model.size)
+        # As it was opened. Earlier rounds' floors would make a hidden direction look informed.
+        seen = unpacked(last.values["information"], model.size)
+        penalty, least = self.frame.T @ self.penalty @ self.frame, _HIDDEN * noise
+        values, vectors = np.linalg.eigh(seen + penalty)
         jitter = scatter * math.sqrt(model.size / len(scores)) / np.median(values.clip(noise))
-        swamped = edge > self.mass or (model.kind != "linear" and jitter > _ABOUT_LINEAR)
-        weak = (values < _HIDDEN * noise) | swamped
-        blur = self.frame @ vectors / np.maximum(values, _HIDDEN * noise)
-        information = matrices.floored(information, _HIDDEN * noise)
+        swamped = model.kind != "linear" and jitter > _ABOUT_LINEAR
+        weak = vectors[:, (values < least) | swamped]
+        hidden, information = weak @ weak.T, matrices.floored(seen + penalty, least)
         # Rounds that were still far from the fit count for less.
         away = np.linalg.solve(self.frame, (visited - self.theta).T).T @ information
         weights = 1 / (scatter**2 + 0.04 * np.mean(away**2, axis=1))
         weights /= weights.sum()
         self.theta = weights @ visited
-        step = self._newton(information, weights @ scores)
-        unit = self.score_size / math.sqrt(model.size) if model.kind == "linear" else 1
-        covariance = None
-        if "variance" in last.values:
-            # The scores' noise, and what the information's noise does to the step.
-            added = scatter**2 * weights @ weights + noise**2 * step @ step
-            middle = self._score_variance(last, information) + added * np.eye(model.size)
-            bread = self.frame @ np.linalg.inv(information)
-            # Intervals widen a little, since the information is itself uncertain.
-            covariance = bread @ middle @ bread.T * (1 + 0.4 * (edge / self.mass) ** 2)
-        clipped = last.values.get("clipped", [0.0])[0]
+        step = self._newton(information - penalty, weights @ scores)
+        rest = _AT_REST
+        if model.kind == "linear":
+            rest = rest * self.score_size / math.sqrt(model.size) + 3 * jitter
         return Estimate(
             theta=self.theta + self._within_reach(step),
-            covariance=covariance,
-            hidden=blur[:, weak] @ blur[:, weak].T,
-            whole=blur @ blur.T,
-            settled=bool(np.linalg.norm(step @ vectors[:, ~weak]) < _AT_REST * unit),
-            clipped=clipped / self.survey.people * (clipped > 4 * last.noise.get("clipped", 0)),
+            frame=self.frame,
+            information=information,
+            hidden=hidden,
+            step=step,
+            settled=bool(np.linalg.norm(step - hidden @ step) < rest),
+            score_variance=None if model.analysis.l2 else self._score_variance(last, information),
+            score_noise=scatter * math.sqrt(weights @ weights),
+            information_noise=noise,
+            tail=tail,
         )
 
     def _score_variance(self, last: Opened, information: Floats) -> Floats:
-        seen, noise = unpacked(last.values["variance"], self.model.size), last.noise["variance"]
-        expected = information * max(np.trace(seen), 0) / np.trace(information)
-        variance = matrices.floored(matrices.denoised(seen, expected, noise), 0)
+        if "variance" in last.values:
+            seen, noise = unpacked(last.values["variance"], self.model.size), last.noise["variance"]
+            expected = information * max(np.trace(seen), 0) / np.trace(information)
+            return matrices.floored(matrices.denoised(seen, expected, noise), 0)
         if "squares" in last.values:
-            # The residual variance is what makes the trace equal the scores' sum of squares.
-            squares = max(last.values["squares"][0], self.survey.people * self.score_size**2)
-            variance *= squares / max(np.trace(variance), noise)
-        return variance
+            squares = max(last.values["squares"][0], last.noise["squares"])
+            return np.asarray(information * squares / self.survey.people)
+        return information

@@ -90,7 +90,7 @@ def _model(
 def _errors(entry: Entry, exact: Entry) -> Iterator[tuple[str, float]]:
     """Infinite for a figure that is withheld."""
     for name, term in entry.get("coefficients", {}).items():
-        yield name, abs(term["estimate"] - exact["coefficients"][name]["estimate"])
+        yield name, _largest([(term["estimate"], exact["coefficients"][name]["estimate"])])
     for name, curve in entry.get("curves", {}).items():
         pairs = zip(curve["survival"], exact["curves"][name]["survival"], strict=False)
         yield f"survival, {name}", _largest(list(pairs))

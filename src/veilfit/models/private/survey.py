@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilfit.arrays import Floats
+from veilfit.arrays import Bools, Floats
 from veilfit.errors import PlanError
 from veilfit.models.base import Array, Desk, Entry, Lead, Memory, Query, require_reals
 from veilfit.models.private.base import PrivateFormulaModel, Stage, ask, people_of
-from veilfit.models.private.families import family_of
+from veilfit.models.private.families import Start, family_of
 from veilfit.plan.analyses.regression import RegressionAnalysis
 from veilfit.plan.layout import INTERCEPT
 from veilfit.plan.schema import Plan
@@ -64,6 +64,8 @@ class Survey:
     spread: Floats
     # The standard deviation of the noise in each centre.
     doubt: Floats
+    # The columns that are declared to hold two values, or seem to.
+    two_valued: Bools
 
     @property
     def rows(self) -> float:
@@ -165,10 +167,20 @@ class SurveyedModel(PrivateFormulaModel[Cohort]):
         deviation = (yield from ask(Spreads(centre), release)) / people
         # Too wide a spread is mended sooner than too narrow a one.
         spread = np.minimum(1.25 * deviation.clip(0) + 2 * release.sd / people, 1)
-        spread = np.where(self.two_valued, np.sqrt(np.minimum(1 - centre**2 + doubt, 1)), spread)
+        # An indicator is often declared by its bounds. No other column deviates as much as one.
+        at_the_ends = deviation > 0.8 * (1 - centre**2) - 3 * release.sd / people
+        indicator = (
+            (self.high - self.low == 1) & at_the_ends & (np.arange(len(centre)) < self.terms)
+        )
+        two_valued = self.two_valued | indicator
+        spread = np.where(two_valued, np.sqrt(np.minimum(1 - centre**2 + doubt, 1)), spread)
         centre = self.middle + centre * self.half
         rows_each = 1.0 if self.cluster is None else math.exp(centre[-1])
-        return Survey(people, rows_each, centre, spread * self.half, doubt * self.half)
+        return Survey(people, rows_each, centre, spread * self.half, doubt * self.half, two_valued)
+
+    def start(self, survey: Survey) -> Start:
+        own = (figures[self.terms :] for figures in (survey.centre, survey.spread, survey.doubt))
+        return self.family.start(*own)
 
     def standard_deviations(self, survey: Survey, roster: int) -> Lead[Floats]:
         """The terms', which a standardised penalty needs more exactly than the survey has them."""

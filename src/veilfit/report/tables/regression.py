@@ -37,7 +37,8 @@ def lines(subject: Subject) -> Iterator[Line]:
     stated = {term["variables"][0]: term["reference"] for term in alone}
     for column, names in groupby(terms, lambda name: (labels.level_of(name) or [None])[0]):
         group = list(names)
-        shown = [name for name in group if terms[name]["estimate"] or not subject.penalized]
+        sparse = subject.penalized and not subject.private
+        shown = [name for name in group if terms[name]["estimate"] or not sparse]
         levels = {f"{column}[{level}]": level for level in labels.levels(column)} if column else {}
         absent = levels.keys() - set(group)
         # Where the first level has no rows, the fit names the level that stands in for it.
@@ -84,7 +85,7 @@ def effect(subject: Subject, line: Line) -> str:
         return "Reference"
     term = subject.entry["coefficients"].get(line.term)
     if term is None or term["estimate"] is None:
-        return "Not estimable"
+        return "Withheld" if subject.private else "Not estimable"
     values = term["estimate"], term.get("lower"), term.get("upper")
     if subject.ratio is None:
         return numbers.interval(*values)
