@@ -51,14 +51,21 @@ def run() -> Entry:
     result["rehearsal"]["findings"] |= second["rehearsal"]["findings"]
     result["rounds"] += second["rounds"]
     result.pop("privacy", None)
+    findings = result["rehearsal"]["findings"]
     demo = {"usual": usual, "rare": scarce}
     tables = [
         _by_round(result["analyses"][SHARED], usual),
-        _by_organisation("Alone and shared", result, SHARED, usual),
+        _by_organisation("Alone and shared", findings[SHARED], usual),
         _trade_off("What privacy costs", result, usual),
         _trade_off("Rare spam, 15 rounds; with epsilon, 3 of 5 train in a round", result, scarce),
-        _by_organisation("Rare spam: alone, and shared at epsilon 2", result, RARE, scarce),
     ]
+    if not (private := result["analyses"][RARE])["withheld"]:
+        # A rehearsal keeps the sites' findings on a private model out of its result.
+        shared = {
+            site: findings[RARE_EXACT][site] | {"AUC shared": _held_out_auc(own, _slopes(private))}
+            for site, own in rare.groupby("org")
+        }
+        tables.append(_by_organisation("Rare spam: alone, and shared at epsilon 2", shared, scarce))
     return result | {"demo": demo | {"tables": tables}}
 
 
@@ -135,9 +142,9 @@ def _by_round(entry: Entry, measured: Entry) -> Entry:
     }
 
 
-def _by_organisation(title: str, result: Entry, name: str, measured: Entry) -> Entry:
+def _by_organisation(title: str, findings: Mapping[Any, Entry], measured: Entry) -> Entry:
     rows, no_gain = [], []
-    for site, found in result["rehearsal"]["findings"][name].items():
+    for site, found in findings.items():
         alone, shared = found["AUC alone"], found["AUC shared"]
         size, rate = measured["rows"][site], measured["spam_rate"][site]
         gain = f"{shared - alone:+.3f}"

@@ -12,6 +12,7 @@ from veilfit.models.fedavg import bins, scores
 from veilfit.models.fedavg.bins import Groups, Histogram
 from veilfit.models.fedavg.exact_site import (
     MOST_EVALUATIONS,
+    Concentration,
     CountClasses,
     Curvature,
     Evaluate,
@@ -25,6 +26,7 @@ from veilfit.models.fedavg.exact_site import (
 from veilfit.models.fedavg.learners import Server
 from veilfit.models.fedavg.rows import Scaling
 from veilfit.plan.columns import UNDECLARED
+from veilfit.privacy.concentration import is_concentrated
 from veilfit.privacy.rules import Counts
 from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
@@ -42,9 +44,9 @@ class ExactFedAvg(ExactSite):
     def lead(self, counts: Counts | None, roster: int) -> Lead[Entry]:
         assert isinstance(counts, Split)
         analysis, n, held_out = self.analysis, counts.training.rows, counts.held_out
-        mean, sd = np.zeros(len(self.layout.names) + 1), np.ones(len(self.layout.names) + 1)
-        if analysis.standardize:
-            mean, sd = moments.pooled_moments((yield from self._total(Moments())), n)
+        mean, sd = moments.pooled_moments((yield from self._total(Moments())), n)
+        if counts.concentrated:
+            yield from self._require_spread(mean, sd, counts)
         scaling = self.scaling(mean, sd, counts.logistic)
         rate = analysis.learning_rate
         if rate is None:
@@ -119,6 +121,20 @@ class ExactFedAvg(ExactSite):
             )
         return total
 
+    def _require_spread(self, mean: Floats, sd: Floats, counts: Split) -> Lead[None]:
+        rows, people, min_cell = counts.training.rows, counts.training.people, self.rules.min_cell
+        to_shares = Scaling(mean, np.where(sd > 0, sd, 1) * np.sqrt(rows), counts.logistic)
+        total = yield from self._total(Concentration(to_shares, people))
+        if len(
+            few := np.flatnonzero(is_concentrated(fixed.decode_counts(total), people, min_cell))
+        ):
+            raise AnalysisRefused(
+                f"Fewer than min_cell = {min_cell} of the people trained on all but determine "
+                f"{listing([self.layout.names[term] for term in few])}, so the model would show "
+                "their outcome. Check for a mistyped value or a missing code, take a logarithm, or "
+                "leave the term out."
+            )
+
     def _rows_and_people(self, counted: Floats) -> tuple[Ints, Ints]:
         """From histograms along the last axis. Without `cluster`, each row is a person."""
         halves = np.split(counted.astype(np.int64), 2 if self.analysis.cluster else 1, axis=-1)
@@ -175,7 +191,7 @@ class ExactFedAvg(ExactSite):
         return []
 
     def _why_withheld(self, training_loss: float, response_sd: float, counts: Split) -> str | None:
-        if self.analysis.holdout == 0 or not (counts.logistic or self.analysis.standardize):
+        if self.analysis.holdout == 0:
             return None
         alone = response_sd**2
         if counts.logistic:

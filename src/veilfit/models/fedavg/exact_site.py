@@ -1,7 +1,7 @@
 """Everything that leaves a site in federated averaging without epsilon."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,18 +13,31 @@ from veilfit.models.fedavg import scores
 from veilfit.models.fedavg.base import FedAvg
 from veilfit.models.fedavg.learners import Linear, Schedule
 from veilfit.models.fedavg.rows import Examples, Sample, Scaling
-from veilfit.privacy.rules import Counts, require_sites
+from veilfit.privacy import concentration
+from veilfit.privacy.rules import Counts, apply_rules, require_sites, site_counts
 from veilfit.sums import fixed
 from veilfit.sums.fixed import Slots
+from veilfit.tables.subset import without_rows
+from veilfit.tables.table import Table
 
 # The final model's histogram, and then ever finer ones.
 MOST_EVALUATIONS = 4
-_SPLIT_COUNTS = 12
+_SPLIT_COUNTS = 13
 _MOST_SUBSTEPS = 1000
 
 
 class Moments(Query, frozen=True):
     opens = "the sum and sum of squares of each term and of the response, over the training rows"
+
+
+class Concentration(Query, frozen=True):
+    opens = (
+        "if a few people may dominate a term: how many hold over 2% of its sum of squares in the "
+        "training rows, and their joint share in steps of 2%"
+    )
+    # The pooled mean, and the root of the sum of squares about it.
+    scaling: Scaling
+    people: int
 
 
 class Curvature(Query, frozen=True):
@@ -74,6 +87,7 @@ class Part:
     """The training rows or the held-out rows. The classes mean something only to a classifier."""
 
     rows: int
+    people: int
     class_rows: Ints
     class_people: Ints
 
@@ -120,7 +134,8 @@ class ExactSite(FedAvg):
     def allowance(self) -> dict[type[Query], int]:
         may_rank = int(self.family != "linear" and self.analysis.holdout != 0)
         return {
-            Moments: int(self.analysis.standardize),
+            Moments: 1,
+            Concentration: int(self.rules.min_cell > 1),
             Curvature: int(self.finds_rate),
             Train: self.analysis.rounds,
             Evaluate: MOST_EVALUATIONS,
@@ -128,20 +143,42 @@ class ExactSite(FedAvg):
             CountClasses: may_rank,
         }
 
+    def prepare(self, table: Table) -> Sample:
+        rows = super().prepare(table)
+        held_out = rows.design.rows[rows.held_out]
+        training = (
+            self.build_design(without_rows(table, held_out)) if len(held_out) else rows.design
+        )
+        rows.training_counts = site_counts(training, self.rules.min_cell)
+        return rows
+
     def gate_counts(self, rows: Sample) -> Slots:
-        """For each part: any row, rows, people, positive rows, and the people of each class."""
+        """The usual counts, of all rows and of the training rows.
+
+        Then, for each part: any row, rows, people, positive rows, and the people of each class.
+        Last comes noise if a few people may dominate a term.
+        """
+        assert rows.training_counts is not None
         has_classes = self.family != "linear" and np.isin(rows.y, (0, 1)).all()
-        slots = [super().gate_counts(rows)]
+        slots = [super().gate_counts(rows), rows.training_counts]
         for part in rows.parts:
             slots.append(fixed.encode_integers([len(part) > 0, len(part), len(rows.people(part))]))
             negatives, positives = part[rows.y[part] == 0], part[rows.y[part] == 1]
             classes = [len(positives), len(rows.people(negatives)), len(rows.people(positives))]
             slots.append(fixed.encode_integers(classes) if has_classes else fixed.noise(3))
-        return np.concatenate(slots)
+        min_cell, x = self.rules.min_cell, rows.training_columns()[:, :-1]
+        doubt = min_cell > 1 and (
+            self.analysis.cluster or concentration.may_be_concentrated(x, min_cell)
+        )
+        return np.concatenate([*slots, fixed.noise(1) if doubt else fixed.encode_integers([0])])
 
     def pass_gate(self, sites: int, total: Slots) -> Split:
-        counts = super().pass_gate(sites, total[:-_SPLIT_COUNTS])
-        by_part = fixed.decode_counts(total[-_SPLIT_COUNTS:]).reshape(2, -1)
+        of_all, of_training = np.split(total[:-_SPLIT_COUNTS], 2)
+        counts, split = (
+            super().pass_gate(sites, of_all),
+            fixed.decode_counts(total[-_SPLIT_COUNTS:]),
+        )
+        counts, by_part = replace(counts, concentrated=bool(split[-1])), split[:-1].reshape(2, -1)
         holders, sizes, people, positives = by_part.T[:4]
         class_people = by_part[:, 4:]
         logistic = bool(positives[0] >= 0)
@@ -159,14 +196,22 @@ class ExactSite(FedAvg):
                     "Change holdout."
                 )
             require_sites(int(holders[part]), self.rules, f"have a {name} row")
+        try:
+            apply_rules(self.counted_cells, self.rules, 0, sites, of_training)
+        except AnalysisRefused as refusal:
+            raise AnalysisRefused(f"Held-out rows do not count in training. {refusal}") from None
         class_rows = np.column_stack([sizes - positives, positives])
-        training, held_out = map(Part, sizes.tolist(), class_rows, class_people)
+        training, held_out = map(Part, sizes.tolist(), people.tolist(), class_rows, class_people)
         return Split(**vars(counts), training=training, held_out=held_out, logistic=logistic)
 
     def admit(self, query: Query, asked: Memory) -> int:
         match query:
             case Moments():
                 return moments.SLOTS_PER_COLUMN * (len(self.layout.names) + 1)
+            case Concentration(scaling, people):
+                self.admit_scaling(scaling)
+                require(people > 0)
+                return concentration.COUNTS_PER_TERM * len(self.layout.names)
             case Curvature(scaling):
                 self.admit_scaling(scaling)
                 return 1
@@ -206,6 +251,13 @@ class ExactSite(FedAvg):
         match query:
             case Moments():
                 return moments.site_moments(rows.training_columns())
+            case Concentration(scaling, people):
+                x, terms = rows.scaled(scaling)[0].x, len(self.layout.names)
+                blocks = rows.people(rows.parts[0]).blocks(lambda some: x[some] ** 2, terms)
+                counted = np.zeros((concentration.COUNTS_PER_TERM, terms), np.int64)
+                for shares in blocks:
+                    counted += concentration.count_shares(shares, people)
+                return fixed.encode_integers(counted.ravel())
             case Curvature(scaling):
                 training = rows.scaled(scaling)[0]
                 curvature = self._curvature(training, scaling) if len(training.y) else 0.0

@@ -19,6 +19,8 @@ from veilfit.models.fedavg.private_site import (
 FIGURES = ("loss", "loss_noise", "auc", "auc_noise")
 # A count must be this many SDs of its noise before anything is divided by it.
 _CLEAR = 3
+# Beyond this, the AUCs that get through are those whose counts the noise has swollen.
+_MOST_AUC_NOISE = 0.08
 # Noise of so many SDs must not hide a gain's being below zero, or for a classifier below this
 # share of the intercept's loss. A linear model gets no such room: noise may have made its unit
 # far too large, and then a useless model's gain is near zero.
@@ -77,7 +79,9 @@ def figures(opened: Floats, sd: float, query: Gradient | Evaluate) -> Entry:
         if noise < summed / 2:
             found |= {"loss": float(unit * summed), "loss_noise": float(unit * noise)}
     if logistic and counts.reshape(2, -1).sum(axis=1).min() > _CLEAR * people_noise / np.sqrt(2):
-        found |= {"auc": scores.auc(counts), "auc_noise": scores.auc_noise(counts, sd / of_bin)}
+        auc_noise = scores.auc_noise(counts, sd / of_bin)
+        if auc_noise is not None and auc_noise < _MOST_AUC_NOISE:
+            found |= {"auc": scores.auc(counts), "auc_noise": auc_noise}
     return found
 
 

@@ -11,6 +11,7 @@ from veilfit.models.base import Array
 from veilfit.plan.analyses.fedavg import FedAvgAnalysis
 from veilfit.plan.columns import UNDECLARED, Dictionary
 from veilfit.privacy.mechanism import People
+from veilfit.sums.fixed import Slots
 from veilfit.tables import cells
 from veilfit.tables.design import Design
 from veilfit.tables.table import Table
@@ -40,6 +41,8 @@ class Sample:
         # no batch and no rounding depends on how the table was sorted.
         order = np.argsort(_content_hashes(design).to_numpy(), kind="stable")
         self.parts: tuple[Ints, Ints] = order[~held_out[order]], order[held_out[order]]
+        # The training rows as the gate counts them. Only a fit without epsilon sets it.
+        self.training_counts: Slots | None = None
         self._scaled: dict[bytes, tuple[Examples, Examples]] = {}
 
     def __len__(self) -> int:
