@@ -74,7 +74,9 @@ def test_the_audit_would_see_a_person_in_both_the_gain_and_the_histogram(monkeyp
 def fitted_in_clear(frames, formula, times, **keys):
     stage = staged(frames, "fedavg", formula, **keys)
     sites = [site.rows[0] for site in stage.sites]
-    return [run_in_clear(stage.study.models[0], sites)[0] for _ in range(times)]
+    (model,) = stage.study.models
+    model.compare_with_own = lambda *_: None
+    return [run_in_clear(model, sites)[0] for _ in range(times)]
 
 
 @pytest.mark.parametrize(

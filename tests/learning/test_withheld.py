@@ -62,9 +62,11 @@ def test_what_is_given_on_a_small_table_without_bounds_is_of_use(epsilon, least_
     rows = pd.DataFrame(x).add_prefix("x").assign(y=y)
     frames = {f"s{site}": rows[site::4] for site in range(4)}
     stage = staged(frames, "fedavg", "y ~ .", epsilon=epsilon, family="linear")
-    found = []
+    (model,), found = stage.study.models, []
+    # Training alone only informs the steward, and would take most of the time.
+    model.compare_with_own = lambda *_: None
     for _ in range(20):
-        entry, _ = run_in_clear(stage.study.models[0], [site.rows[0] for site in stage.sites])
+        entry, _ = run_in_clear(model, [site.rows[0] for site in stage.sites])
         if not entry["withheld"]:
             intercept, *slopes = (term["estimate"] or 0 for term in entry["coefficients"].values())
             found.append(metrics.r2_score(y, intercept + x @ slopes))
