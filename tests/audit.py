@@ -9,6 +9,7 @@ pair of neighbours with real noise. It trusts no bound that the model declares, 
 import copy
 import gc
 import math
+import random
 import sys
 from collections import Counter, defaultdict
 from unittest import mock
@@ -187,7 +188,10 @@ def _scramble(value, size, rng):
         return type(value)(**{name: _scramble(part, size, rng) for name, part in parts})
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         return size * rng.normal(size=len(value))
-    return size * rng.random() if isinstance(value, float) else copy.copy(value)
+    if isinstance(value, float):
+        # Equal numbers stay equal, since a site may insist that one never changes.
+        return size * random.Random(value).random()
+    return copy.copy(value)
 
 
 def _extreme_person(model, plan, frame, identifier, rng):
