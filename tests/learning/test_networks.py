@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import veilfit
 from veilfit.models import build_models
-from veilfit.models.fedavg import base
+from veilfit.models.fedavg import base, private_scores
 from veilfit.models.fedavg.rows import Examples
 from veilfit.rehearsal import single_analysis_plan
 from veilfit.tables.sites import site_tables
@@ -29,6 +29,12 @@ def torch():
 @pytest.fixture
 def nn(torch):
     return torch.nn
+
+
+@pytest.fixture
+def never_withheld(monkeypatch):
+    """For tests of a private model's first steps, which need not beat an intercept."""
+    monkeypatch.setattr(private_scores, "beats_intercept", lambda *_: True)
 
 
 def saved(fit):
@@ -57,6 +63,7 @@ def recurrent(nn):
         ({"epsilon": 1e6, "clip": 0.5, "standardize": False}, 1e-3),
     ],
 )
+@pytest.mark.usefixtures("never_withheld")
 def test_a_linear_layer_trains_as_the_numpy_model_does(nn, response, keys, tolerance):
     layer = nn.Linear(1, 1).double()
     for parameter in layer.parameters():
@@ -123,13 +130,21 @@ def test_one_more_row_changes_no_bit_of_another_rows_numbers(nn):
     assert np.array_equal(numbers(0)[1:], numbers(1))
 
 
-@pytest.mark.parametrize("keys", [{}, {"epsilon": 1}])
+@pytest.mark.usefixtures("never_withheld")
+@pytest.mark.parametrize("keys", [{"holdout": 0}, {"epsilon": 1}])
 def test_frozen_weights_stay_and_the_others_move(torch, nn, keys):
     module = recurrent(nn)(2)
     module.out.requires_grad_(False)
     state = saved(study_of(customers()).fedavg("y ~ a + b", network=module, rounds=1, **keys))
     for name, before in module.state_dict().items():
         assert torch.equal(state[name], before) == name.startswith("out"), name
+
+
+def test_a_network_that_is_worse_than_an_intercept_has_no_weights(nn):
+    layer = nn.Linear(2, 1)
+    nn.init.constant_(layer.bias, 5)
+    fit = study_of(customers()).fedavg("y ~ a + b", network=layer, rounds=1)
+    assert fit.weights is None and "withheld" in repr(fit)
 
 
 def test_whatever_mixes_people_is_refused_under_epsilon(nn):
