@@ -38,6 +38,8 @@ def assert_within(expected, found, tolerance, path="entry"):
 def assert_equals_r(case, rows, tolerance=1e-6, /, **keys):
     analysis = {"name": "fit", "model": case["model"], **case["keys"], **keys}
     plan = {"scheme": "masks", "rules": {"min_cell": 1}, "analysis": [analysis]}
+    if "treat" in rows:
+        plan["columns"] = {"treat": {"levels": ["placebo", "rIFN-g"]}}
     result = veilfit.rehearse(rows, "site").run(plan).to_dict()
     entry = result["analyses"]["fit"]
     assert entry["converged"]
