@@ -68,6 +68,7 @@ def test_drafted_levels(drafted, held, levels):
         (["ND"] * 20 + [n + 0.5 for n in range(15)], "needs numbers, but holds 'ND'"),
         ([f"{n} kg" for n in range(60, 80)], "needs numbers, but holds '60 kg'"),
         *(([day], "A date") for day in ["2021-09-10", "1/2/21", "01.02.2021 14:30", "05JAN2020"]),
+        *(([month], "A date") for month in ["2021-09", "09/2021", "Sep 2021"]),
         *((["f", "m", blank], "list it under missing") for blank in ["NULL", "#N/A", "?", ".a"]),
         (["f", "m", "f", "1", "2"], r"codes \(1, 2\) and words \(f, m\)"),
     ],

@@ -21,7 +21,8 @@ _DAYS = [
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
     r"\d\d?[-/.] ?\d\d?[-/.] ?(\d\d){1,2}",
     rf"\d\d?[-/. ]*{_MONTH}[-/, ]*(\d\d){{1,2}}",
-    rf"{_MONTH} \d\d?,? \d{{4}}",
+    rf"{_MONTH}[- ](\d\d?,? )?\d{{4}}",
+    r"(19|20)\d\d-(0[1-9]|1[0-2])|(0[1-9]|1[0-2])/(19|20)\d\d",
 ]
 # The hour of a bare time has two digits, since 1:32 is a titre.
 _DATE = re.compile(rf"(?i)({'|'.join(_DAYS)})([ T:,]+\d\d?:\d\d.*)?|[0-2]\d:[0-5]\d(:\d\d)?")
