@@ -12,7 +12,7 @@ _MOST_DOUBT = 0.4
 # Just within that, it is mostly noise that let the term through, so the interval is much wider.
 _DOUBLING_DOUBT = 0.33
 # The far end of a long tail is carried on, not seen, and may lose more to the clip than was meant.
-_UNSEEN_TAIL = 1.8
+_UNSEEN_TAIL = 1.4
 
 
 @dataclass(frozen=True)

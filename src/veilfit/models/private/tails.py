@@ -57,7 +57,9 @@ class TailCount:
             # So many can be followed further out.
             self.start, self.counts, self.moved_out = self.start * _FAR, [], True
         else:
-            self.done = last or not self._doubt() < far < _WELL_COUNTED * self._doubt()
+            # One round alone misses a long tail too often, unless it shows nobody at all.
+            least = self._doubt() if len(self.counts) > 1 else 0
+            self.done = last or not least < far < _WELL_COUNTED * self._doubt()
 
     def fitted(self, allowed: float) -> Tail:
         """Finds the clip C beyond which people's excess adds up to about `allowed` * C."""
