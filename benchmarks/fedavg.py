@@ -13,11 +13,11 @@ from scipy.special import expit
 from sklearn import datasets, linear_model, metrics, pipeline, preprocessing
 
 import veilfit
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.sites import site_tables
 from veilfit.demos import DATA
-from veilfit.models import build_models
-from veilfit.models.private.clear import run_in_clear
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.sites import site_tables
+from veilfit.sums.rounds import run_in_clear
 
 
 def split(rows):

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 import veilfit
-from veilfit.models import build_models
-from veilfit.models.private.clear import run_in_clear
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.table import Table
+from veilfit.sums.rounds import run_in_clear
 
 DATA = Path(__file__).parent.parent / "tests" / "data"
 SIMULATED = {"age": {"bounds": [-4, 4]}, "bmi": {"bounds": [-4, 4]}, "sex": {"values": [0, 1]}}

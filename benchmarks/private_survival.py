@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from veilfit.models import build_models
-from veilfit.models.private.clear import run_in_clear
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.sites import site_tables
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.sites import site_tables
+from veilfit.sums.rounds import run_in_clear
 
 TESTS = Path(__file__).parent.parent / "tests"
 END, TIMES, GOAL = 4500, 10, 0.004

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from veilfit.models import build_models
-from veilfit.models.private.clear import run_in_clear
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.table import Table
+from veilfit.sums.rounds import run_in_clear
 
 FLCHAIN = Path(__file__).parent.parent / "tests" / "data" / "flchain.csv"
 CLINIC = {

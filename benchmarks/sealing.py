@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from veilfit.sums import fixed, masks, scheme_named
+from veilfit.sealing import fixed, masks, scheme_named
 
 SITES = 5
 

@@ -19,16 +19,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from veilfit import codec
-from veilfit.models import build_models
-from veilfit.models.base import Desk, OutsidePlan
-from veilfit.models.private.clear import run_in_clear
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common import codec
+from veilfit.data.sites import site_tables
+from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED
 from veilfit.privacy import noise
 from veilfit.privacy.accounting import epsilon_for
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.sites import site_tables
-from veilfit.tables.table import Table
+from veilfit.sums import OutsidePlan, SiteContext
+from veilfit.sums.rounds import run_in_clear
 
 FALSE_ALARM = 1e-7
 # For `person`, beside the name of a column.
@@ -100,7 +100,7 @@ class _Probe:
         self.sd = [np.abs(share) * math.sqrt(self.honest) for share in shares]
 
     def answers(self, rows, site=1):
-        desk, asked, found = Desk({}, site, len(self.sites), b""), {}, []
+        desk, asked, found = SiteContext({}, site, len(self.sites), b""), {}, []
         for query in self.queries:
             length = self.model.admit(query, asked)
             try:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.stage import Stage
-from veilfit.tables.sites import site_tables
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.api.stage import Stage
+from veilfit.data.sites import site_tables
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

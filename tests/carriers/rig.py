@@ -12,7 +12,7 @@ import time
 from support import staged
 
 from veilfit.mailbox import open_mailbox
-from veilfit.protocol.envelope import BadEnvelope, Pen
+from veilfit.protocol.envelope import BadEnvelope, Signer
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import Share
 from veilfit.relay.app import Relay
@@ -26,7 +26,7 @@ class Cast:
     def __init__(self, scheme="masks"):
         self.stage = staged(scheme=scheme)
         self.study = self.stage.study
-        self.pens = [self.stage.coordinator.pen, *(site.pen for site in self.stage.sites)]
+        self.pens = [self.stage.coordinator.signer, *(site.signer for site in self.stage.sites)]
         self.lead = self.study.keys[0]
         self.said = []
         self._boxes = []
@@ -43,8 +43,8 @@ class Cast:
         return boxes
 
     def letter(self, sender, round=1, to=0, body=b"x", forged=False):
-        pen = Pen(self.study, Identity(), sender) if forged else self.pens[sender]
-        return pen.write(Share(body), round, to)
+        pen = Signer(self.study, Identity(), sender) if forged else self.pens[sender]
+        return signer.write(Share(body), round, to)
 
     def play(self, boxes, between=lambda trip: None):
         """The study's result. `between` runs before each turn of the lead and of the sites."""

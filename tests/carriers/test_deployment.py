@@ -17,7 +17,7 @@ from support import ROOT, veilfit
 from typer.testing import CliRunner
 
 from veilfit.cli import app
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.mailbox.base import Full, MailboxError, Unavailable
 from veilfit.relay.limits import MB
 

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from carriers.rig import Cast, serving
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.mailbox.base import Full, MailboxError, Unavailable
 from veilfit.protocol.identity import Identity
 from veilfit.relay import wire

@@ -4,7 +4,7 @@ import pytest
 from parties.consortium import WAITING, Consortium
 
 from veilfit.cli.running import settled
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 
 @pytest.mark.parametrize(

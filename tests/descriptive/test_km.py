@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 from support import DATA, cohort, from_r, staged
 
-from veilfit.errors import PlanError
-from veilfit.models.descriptive.km import LifeTable, merged_steps
-from veilfit.stage import Stage
-from veilfit.tables.large import Streamed
-from veilfit.tables.table import Table
+from veilfit.analyses.km.lead import LifeTable, merged_steps
+from veilfit.api.stage import Stage
+from veilfit.common.errors import PlanError
+from veilfit.data.large import Streamed
+from veilfit.data.table import Table
 
 R = from_r("descriptive")["km"]
 LUNG = pd.read_csv(DATA / "lung.csv").dropna(subset="inst")

@@ -5,12 +5,12 @@ from audit import audit
 from scipy import stats
 from support import staged
 
-from veilfit.errors import PlanError
-from veilfit.models import build_models
-from veilfit.models.descriptive import running
-from veilfit.models.private.clear import run_in_clear
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common.errors import PlanError
+from veilfit.data.table import Table
+from veilfit.privacy import running_totals as running
+from veilfit.sums.rounds import run_in_clear
 
 COLUMNS = {
     "arm": {"levels": ["a", "b"]},

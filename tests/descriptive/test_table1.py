@@ -4,11 +4,11 @@ import pytest
 from support import DATA, cohort, from_r, staged
 
 import veilfit
-from veilfit.errors import DataError, PlanError
-from veilfit.rehearsal import single_analysis_plan
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.api.stage import Stage
+from veilfit.common.errors import DataError, PlanError
+from veilfit.data.table import Table
 from veilfit.report.outline import outline
-from veilfit.stage import Stage
-from veilfit.tables.table import Table
 
 R = from_r("descriptive")["table1"]
 LUNG = pd.read_csv(DATA / "lung.csv").dropna(subset="inst")

@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 from support import staged
 
-from veilfit.models import moments
-from veilfit.models.base import OutsidePlan
-from veilfit.models.descriptive import few_values, quartiles
-from veilfit.models.descriptive.table1_site import Narrow, Summarise
-from veilfit.sums import fixed
+from veilfit.analyses.table1 import few_values, quartiles
+from veilfit.analyses.table1.sums import Narrow, Summarise
+from veilfit.sealing import fixed
+from veilfit.sums import OutsidePlan, moments
 
 GROUPS = list("abcd")
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 from support import staged
 
-from veilfit.models.descriptive.withholding import hide_in_column
+from veilfit.analyses.table1.withholding import hide_in_column
 
 MIN_CELL = 5
 

@@ -10,11 +10,11 @@ from sklearn import metrics
 from support import DATA, staged
 
 import veilfit
-from veilfit.models.base import Desk, OutsidePlan
-from veilfit.models.fedavg.exact_site import Train
-from veilfit.models.fedavg.rows import Scaling
-from veilfit.sums import fixed
-from veilfit.tables.table import Table
+from veilfit.analyses.fedavg.exact_site import Train
+from veilfit.analyses.fedavg.rows import Scaling
+from veilfit.data.table import Table
+from veilfit.sealing import fixed
+from veilfit.sums import OutsidePlan, SiteContext
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(still falling|is withheld|are withheld|no use)")
 RAW = {"standardize": False, "holdout": 0}
@@ -158,7 +158,7 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     def selected(seed, round):
         query, found = Train(scaling, np.zeros(2), round, 0.1, np.zeros(0)), []
         for number, site in enumerate(stage.sites, 1):
-            update = fixed.decode(model.answer(site.rows[0], query, Desk({}, number, 5, seed)))[:3]
+            update = fixed.decode(model.answer(site.rows[0], query, SiteContext({}, number, 5, seed)))[:3]
             found += [number] * bool(update.any())
         return tuple(found)
 

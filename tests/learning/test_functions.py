@@ -11,7 +11,7 @@ from learning.cases import customers, pooled, study_of, with_ones
 from scipy.special import expit
 
 import veilfit
-from veilfit.models.custom.inversion import inverted
+from veilfit.analyses.custom.inversion import inverted
 from veilfit.protocol.study import Study
 
 FRAMES = customers()
@@ -159,6 +159,6 @@ def test_an_abandoned_lead_leaves_no_thread():
 )
 def test_a_missing_extra_gives_its_install_command(study, extra, module, call, monkeypatch):
     monkeypatch.setitem(sys.modules, extra, None)
-    monkeypatch.delitem(sys.modules, f"veilfit.models.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"veilfit.analyses.{module}", raising=False)
     with pytest.raises(veilfit.VeilfitError, match=rf'pip install "veilfit\[{extra}\]"'):
         call(study)

@@ -9,11 +9,11 @@ from learning.cases import customers, estimates, pooled, study_of
 from sklearn import metrics
 
 import veilfit
-from veilfit.models import build_models
-from veilfit.models.fedavg import base, private_scores
-from veilfit.models.fedavg.rows import Examples
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.sites import site_tables
+from veilfit.analyses import build_models
+from veilfit.analyses.fedavg import base, private_scores
+from veilfit.analyses.fedavg.rows import Examples
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.sites import site_tables
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -115,7 +115,7 @@ def test_a_private_network_passes_the_audit(nn, kind, monkeypatch):
 
 
 def test_one_more_row_changes_no_bit_of_another_rows_numbers(nn):
-    from veilfit.models.fedavg.network import Network
+    from veilfit.analyses.fedavg.network import Network
 
     def network(inputs):
         return nn.Sequential(nn.Linear(inputs, 33), nn.Tanh(), nn.Linear(33, 1))

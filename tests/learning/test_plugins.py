@@ -10,10 +10,10 @@ from learning.cases import customers, forget_example, pooled, study_of, with_one
 from support import ROOT
 
 import veilfit
-from veilfit.models.custom.plugins import pin
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.stage import Stage
-from veilfit.tables.sites import site_tables
+from veilfit.analyses.custom.plugins import pin
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.api.stage import Stage
+from veilfit.data.sites import site_tables
 
 FRAMES = customers()
 PROBIT = {"name": "fit", "model": "custom", "plugin": "probit", "formula": "y ~ a + b"}
@@ -90,7 +90,7 @@ def test_the_hash_covers_other_modules_of_the_distribution_and_the_entry_point(e
         hashes.add(pinned().analysis[0].sha256)
     assert len(hashes) == 2
     plan = pinned()
-    (info / "entry_points.txt").write_text("[veilfit.models]\nprobit = veilfit_example\n")
+    (info / "entry_points.txt").write_text("[veilfit.analyses]\nprobit = veilfit_example\n")
     with pytest.raises(veilfit.VeilfitError, match="source hash"):
         set_up(plan)
 

@@ -11,11 +11,11 @@ from sklearn import metrics
 from support import staged
 
 import veilfit
-from veilfit.models.base import Desk
-from veilfit.models.fedavg import base, scores
-from veilfit.models.fedavg.private_site import Gradient
-from veilfit.models.fedavg.rows import Sample, Scaling
-from veilfit.models.private.clear import run_in_clear
+from veilfit.analyses.fedavg import base, scores
+from veilfit.analyses.fedavg.private_site import Gradient
+from veilfit.analyses.fedavg.rows import Sample, Scaling
+from veilfit.sums import SiteContext
+from veilfit.sums.rounds import run_in_clear
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -136,7 +136,7 @@ def test_sampling_earns_no_credit_and_an_idle_site_sends_its_noise():
     (model,) = stage.study.models
     release = model.release_for(query, 3)
     assert release == staged_at(1).study.models[0].release_for(query, 3)
-    desk = next(d for d in (Desk({}, n, 3, b"") for n in (1, 2)) if not model.is_selected(d, 1))
+    desk = next(d for d in (SiteContext({}, n, 3, b"") for n in (1, 2)) if not model.is_selected(d, 1))
     sent = release.open(
         np.vstack([model.answer(stage.sites[0].rows[0], query, desk) for _ in range(300)])
     )

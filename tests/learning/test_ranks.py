@@ -6,8 +6,8 @@ import pytest
 from learning.cases import customers, estimates, pooled, study_of, with_ones
 from sklearn import metrics
 
-from veilfit.models.fedavg import bins, scores
-from veilfit.models.fedavg.exact_site import CountClasses, ExactSite
+from veilfit.analyses.fedavg import bins, scores
+from veilfit.analyses.fedavg.exact_site import CountClasses, ExactSite
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 MIN_CELL = 5

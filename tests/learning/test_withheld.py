@@ -11,7 +11,7 @@ from sklearn import datasets, metrics
 from support import staged
 
 import veilfit
-from veilfit.models.private.clear import run_in_clear
+from veilfit.sums.rounds import run_in_clear
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 OVERSHOOT = {"rounds": 1, "learning_rate": 40, "epsilon": 1000}

@@ -15,12 +15,12 @@ from learning.cases import install_example
 from parties.consortium import COX, MASKS, SITES, Consortium
 from parties.every_model import PLANS, site_frames
 
+from veilfit.api.results import Result
 from veilfit.parties.study_file import read_study
 from veilfit.protocol.coordinator import CoordinatorState
-from veilfit.protocol.envelope import Pen
+from veilfit.protocol.envelope import Signer
 from veilfit.protocol.messages import Outcome, Reason, Refusal
 from veilfit.protocol.study import EVERYONE, LEAD
-from veilfit.results import Result
 from veilfit.store.home import Home
 from veilfit.store.schema import FORMAT
 from veilfit.store.states import StateStore
@@ -70,7 +70,7 @@ def freeze(scheme, plan, trips):
 def _add_endings(group, wire):
     study = read_study(group.study).study
     with Home(group.home("lead")) as lead, Home(group.home("s0")) as site:
-        pens = Pen(study, lead.identity(), LEAD), Pen(study, site.identity(), 1)
+        pens = Signer(study, lead.identity(), LEAD), Signer(study, site.identity(), 1)
     outcome = pens[0].write(Outcome(b"{}"), 9, EVERYONE, lead_keys(group).group)
     (wire / "outcome.veil").write_bytes(outcome)
     (wire / "refusal.veil").write_bytes(pens[1].write(Refusal(Reason.OUTSIDE_PLAN), 9, LEAD))

@@ -8,12 +8,12 @@ import numpy as np
 from parties.every_model import PLANS, site_frames
 from parties.freeze import FROZEN
 
+from veilfit.api.stage import Stage
+from veilfit.data.sites import site_tables
 from veilfit.plan.schema import parse_plan
 from veilfit.privacy import noise
 from veilfit.protocol.sketch import sketch
 from veilfit.protocol.study import REVISION
-from veilfit.stage import Stage
-from veilfit.tables.sites import site_tables
 
 QUERIES = FROZEN / "queries.json"
 # Rounding may decide whether a fit takes one more step, so the later ones of a kind are left out.

@@ -12,12 +12,12 @@ import pytest
 from parties.consortium import COX, MASKS, SITES, WAITING
 from parties.faults import Doom
 
-from veilfit.models.private.base import PrivateModel
 from veilfit.parties import approval
 from veilfit.parties.study_file import read_study
 from veilfit.privacy.accounting import rho_for
 from veilfit.store.home import Home
 from veilfit.store.ledger import Account, Line, OverBudget
+from veilfit.sums.noisy import PrivateModel
 
 # Epsilon 1 at delta 1e-5, by Canonne, Kamath and Steinke's bound.
 RHO = 0.030557

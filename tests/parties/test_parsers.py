@@ -7,7 +7,8 @@ import random
 import pytest
 from parties.consortium import COX, SITES
 
-from veilfit import VeilfitError, codec
+from veilfit import VeilfitError
+from veilfit.common import codec
 from veilfit.parties import study_file
 from veilfit.parties.site import serving
 from veilfit.parties.study_file import find_study, parse_study, read_study

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from parties.consortium import COX, MASKS, SITES, WAITING
 
-from veilfit import codec
+from veilfit.common import codec
 from veilfit.parties import site as site_party
 from veilfit.parties.study_file import read_study
 from veilfit.protocol.coordinator import CoordinatorState
-from veilfit.protocol.envelope import Pen
+from veilfit.protocol.envelope import Signer
 from veilfit.protocol.messages import Ask, Outcome
 from veilfit.protocol.study import EVERYONE, LEAD
 from veilfit.store.home import Home
@@ -27,7 +27,7 @@ def as_lead(group, message, round):
     file = read_study(group.study)
     with Home(group.home("lead")) as home:
         keys = StateStore(home, file.name, "lead", CoordinatorState).field("keys")
-        data = Pen(file.study, home.identity(), LEAD).write(message, round, EVERYONE, keys.group)
+        data = Signer(file.study, home.identity(), LEAD).write(message, round, EVERYONE, keys.group)
     (group.mailbox / "deviant.veil").write_bytes(data)
 
 

@@ -5,9 +5,9 @@ import random
 import pytest
 import tomli_w
 
-from veilfit.errors import DataError, PlanError
+from veilfit.common.errors import DataError, PlanError
+from veilfit.data.sitemap import read_map
 from veilfit.plan.files import read_plan, read_toml
-from veilfit.tables.sitemap import read_map
 
 
 @pytest.mark.parametrize("part", ["a", "1", ' "a\\"." ', "'a\\'", '""'])

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from support import from_r
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
+from veilfit.data.design import build_design
+from veilfit.data.table import Table
 from veilfit.plan.columns import Column
 from veilfit.plan.formula import expand
 from veilfit.plan.layout import Layout
-from veilfit.tables.design import build_design
-from veilfit.tables.table import Table
 
 R = from_r("formulas")
 ROWS = Table("here", pd.DataFrame(R["rows"]))

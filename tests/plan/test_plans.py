@@ -1,6 +1,6 @@
 import pytest
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 from veilfit.plan.files import plan_text, read_plan
 from veilfit.plan.schema import parse_plan
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from audit import AS_PLANNED, EACH_ROW, Leak, audit_model
 
-from veilfit.models.base import Query
-from veilfit.models.private.base import PrivateFormulaModel, Stage, ask, people_of
+from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.privacy import mechanism, noise
-from veilfit.rehearsal import single_analysis_plan
+from veilfit.sums import Query
+from veilfit.sums.noisy import PrivateFormulaModel, Stage, ask, people_of
 
 ROUNDS, BOUND = 4, 1.0
 

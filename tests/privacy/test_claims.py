@@ -5,14 +5,14 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+from veilfit.analyses.private_regression.site import Refine
 
-from veilfit.models import build_models
-from veilfit.models.base import Desk
-from veilfit.models.private.scores import Point
-from veilfit.models.private.site import Refine
+from veilfit.analyses import build_models
+from veilfit.analyses.private_regression.scores import Point
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.table import Table
 from veilfit.privacy import noise
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.sums import SiteContext
 
 GRID = {"step": 2, "end": 10}
 ANALYSES = {
@@ -37,7 +37,7 @@ def test_the_first_person_with_two_rows_changes_nobody_elses_score():
     with mock.patch.object(noise, "discrete_gaussian", lambda _, n: np.zeros(n, np.int64)):
         without, with_person = (
             model.releases(query, 3)["score_or_tail"].open(
-                model.answer(model.prepare(Table("site", frame)), query, Desk({}, 1, 3, b""))
+                model.answer(model.prepare(Table("site", frame)), query, SiteContext({}, 1, 3, b""))
             )
             for frame in (singles, pd.concat([singles, person], ignore_index=True))
         )

@@ -6,10 +6,10 @@ import pytest
 import statsmodels.api as sm
 
 import veilfit
-from veilfit.models import build_models
-from veilfit.models.private.clear import run_in_clear
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data.table import Table
+from veilfit.sums.rounds import run_in_clear
 
 VISITS = {
     name: {"bounds": [0, top]} for name, top in [("mdvis", 100), ("physlm", 1), ("disea", 60)]

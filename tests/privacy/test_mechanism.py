@@ -9,7 +9,9 @@ import pytest
 from scipy import stats
 from support import ROOT
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
+from veilfit.data.design import build_design
+from veilfit.data.table import Table
 from veilfit.plan.columns import Column
 from veilfit.plan.formula import expand
 from veilfit.plan.layout import Layout
@@ -17,9 +19,7 @@ from veilfit.privacy import noise
 from veilfit.privacy.accounting import Spend, epsilon_for, rho_for
 from veilfit.privacy.bounds import clip_table, term_ranges, without_codes
 from veilfit.privacy.mechanism import People, Release
-from veilfit.sums import fixed
-from veilfit.tables.design import build_design
-from veilfit.tables.table import Table
+from veilfit.sealing import fixed
 
 FALSE_ALARM = 1e-7
 

@@ -8,8 +8,8 @@ from parties.consortium import command
 from support import cohort
 
 import veilfit
-from veilfit.errors import PlanError
-from veilfit.models import build_models
+from veilfit.analyses import build_models
+from veilfit.common.errors import PlanError
 from veilfit.plan.schema import parse_plan
 from veilfit.report.account import account_tables
 

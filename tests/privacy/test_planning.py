@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from support import DATA, veilfit
 
+from veilfit.analyses.forecast import Guess, forecast
+from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.demos import noise
-from veilfit.models.private.forecast import Guess, forecast
-from veilfit.rehearsal import single_analysis_plan
 
 PLAN = """
 [columns]

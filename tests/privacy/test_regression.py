@@ -7,18 +7,18 @@ import statsmodels.api as sm
 from audit import EACH_ROW, Leak, audit
 from scipy import special
 from support import staged
+from veilfit.analyses.private_regression.site import Approach
 
-from veilfit.errors import PlanError
-from veilfit.models import build_models
-from veilfit.models.base import OutsidePlan
-from veilfit.models.private import admm
-from veilfit.models.private.admm import Propose
-from veilfit.models.private.clear import run_in_clear
-from veilfit.models.private.proximal import TOLERANCE, local_step
-from veilfit.models.private.scores import Point
-from veilfit.models.private.site import Approach
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.analyses import build_models
+from veilfit.analyses.private_regression import admm
+from veilfit.analyses.private_regression.admm import Propose
+from veilfit.analyses.private_regression.proximal import TOLERANCE, local_step
+from veilfit.analyses.private_regression.scores import Point
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common.errors import PlanError
+from veilfit.data.table import Table
+from veilfit.sums import OutsidePlan
+from veilfit.sums.rounds import run_in_clear
 
 COLUMNS = {
     "age": {"bounds": [0, 1000]},

@@ -8,7 +8,7 @@ import pytest
 from parties.consortium import Consortium, command
 
 import veilfit
-from veilfit.errors import DataError, PlanError
+from veilfit.common.errors import DataError, PlanError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CHOL = {"chol": {"bounds": [100, 400]}}

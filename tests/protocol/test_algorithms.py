@@ -5,7 +5,7 @@ from cryptography.hazmat.backends.openssl.backend import backend
 from support import cohort
 
 import veilfit
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 
 @pytest.mark.parametrize(("question", "name"), [("mlkem", "ML-KEM"), ("x25519", "X25519")])

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from support import cohort, staged
+from veilfit.analyses.regression.site import Basis, Evaluate, Moments, Propose, Screen
 
-from veilfit import codec
-from veilfit.models.regression.site import Basis, Evaluate, Moments, Propose, Screen
+from veilfit.common import codec
 from veilfit.protocol import envelope, handshake
 from veilfit.protocol.coordinator import SiteRefused
-from veilfit.protocol.envelope import BadEnvelope, OtherVersion, Pen
+from veilfit.protocol.envelope import BadEnvelope, OtherVersion, Signer
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import Ask, Challenge, Contribution, Reason, Refusal, Share
 from veilfit.protocol.site import Site
 from veilfit.protocol.study import EVERYONE, LEAD, Study
-from veilfit.sums import fixed, masks
+from veilfit.sealing import fixed, masks
 
 
 class Rogue:
@@ -28,8 +28,8 @@ class Rogue:
         self.keys = stage.coordinator.state.keys
 
     def tell(self, message, site, later=1):
-        pen = self.stage.coordinator.pen
-        data = pen.write(message, self.round + later, EVERYONE, self.keys.group)
+        pen = self.stage.coordinator.signer
+        data = signer.write(message, self.round + later, EVERYONE, self.keys.group)
         found = envelope.parse(self.sites[site].receive(data).data)
         if found.holds(Refusal):
             return found.open(Refusal).reason
@@ -116,10 +116,10 @@ def test_a_withheld_share_opens_no_total():
 
 def test_a_message_of_another_study_with_the_same_parties_is_rejected():
     rogue = Rogue()
-    study, pen = rogue.stage.study, rogue.stage.coordinator.pen
+    study, pen = rogue.stage.study, rogue.stage.coordinator.signer
     twin = Study.create(study.plan, study.keys[0], dict(zip("abc", study.keys[1:], strict=True)))
     ask = Ask({0: codec.encode(at())})
-    replayed = Pen(twin, pen.identity, LEAD).write(ask, 4, EVERYONE, rogue.keys.group)
+    replayed = Signer(twin, signer.identity, LEAD).write(ask, 4, EVERYONE, rogue.keys.group)
     with pytest.raises(BadEnvelope, match="another study"):
         rogue.sites[0].receive(replayed)
 
@@ -129,22 +129,22 @@ def test_a_swapped_set_up_key_is_refused(swapped, monkeypatch):
     stage = staged()
     honest = [site.state.last_reply for site in stage.sites]
     # Its own is even signed by the right key, as after a restart without its store.
-    signer = Identity() if swapped else stage.sites[0].pen.identity
+    signer = Identity() if swapped else stage.sites[0].signer.identity
     forged = handshake.hello(handshake.fresh_keys())
     shown = list(honest)
-    shown[swapped] = Pen(stage.study, signer, swapped + 1).write(forged, 0, EVERYONE)
+    shown[swapped] = Signer(stage.study, signer, swapped + 1).write(forged, 0, EVERYONE)
     hellos, salt = [envelope.parse(data).open(type(forged)) for data in shown], handshake._salt
     # The lead derives its keys as the site will, so that nothing else gives the swap away.
     monkeypatch.setattr(handshake, "_salt", lambda study, lead, _: salt(study, lead, hellos))
     roster = replace(handshake.invite(stage.study, honest)[1], hellos=shown)
     monkeypatch.undo()
-    reply = stage.sites[0].receive(stage.coordinator.pen.write(roster, 0, EVERYONE))
+    reply = stage.sites[0].receive(stage.coordinator.signer.write(roster, 0, EVERYONE))
     assert envelope.parse(reply.data).open(Refusal).reason == Reason.SET_UP
 
 
 def test_a_forged_hello_fails_its_signature():
     stage = staged()
-    forged = Pen(stage.study, Identity(), 2).write(handshake.hello(handshake.fresh_keys()), 0, -1)
+    forged = Signer(stage.study, Identity(), 2).write(handshake.hello(handshake.fresh_keys()), 0, -1)
     with pytest.raises(BadEnvelope, match="altered or forged"):
         stage.coordinator.receive(forged)
 
@@ -202,7 +202,7 @@ def test_an_overflow_looks_like_any_other_answer():
 
 def test_the_lead_learns_which_site_refused():
     stage = Rogue().stage
-    refusal = stage.sites[1].pen.write(Refusal(Reason.OUTSIDE_PLAN), 3, LEAD)
+    refusal = stage.sites[1].signer.write(Refusal(Reason.OUTSIDE_PLAN), 3, LEAD)
     with pytest.raises(SiteRefused, match="site 's1' refused: the approved plan"):
         stage.coordinator.receive(refusal)
 

@@ -10,7 +10,7 @@ from trial import fit, trial
 
 import veilfit
 from veilfit.protocol.agenda import Agenda
-from veilfit.sums import fixed
+from veilfit.sealing import fixed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FEW = {1, 2, 3, 4}

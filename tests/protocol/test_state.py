@@ -7,12 +7,12 @@ import pytest
 from support import cohort, staged
 
 import veilfit
-from veilfit import codec
+from veilfit.common import codec
+from veilfit.numerics import symmetric as linear
 from veilfit.protocol.coordinator import Coordinator
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.identity import Identity, public_key
 from veilfit.protocol.site import Site
-from veilfit.solvers import linear
 
 
 def reloaded(state):
@@ -25,8 +25,8 @@ def test_restarting_everyone_after_each_trip_changes_no_bit(keys):
     while stage.coordinator.state.result_json is None:
         stage.trip()
         lead, study = stage.coordinator, stage.study
-        stage.coordinator = Coordinator(study, lead.pen.identity, reloaded(lead.state))
-        stage.sites = [Site(study, s.pen.identity, s.rows, reloaded(s.state)) for s in stage.sites]
+        stage.coordinator = Coordinator(study, lead.signer.identity, reloaded(lead.state))
+        stage.sites = [Site(study, s.signer.identity, s.rows, reloaded(s.state)) for s in stage.sites]
     assert stage.run()["analyses"] == staged(**keys).run()["analyses"]
     assert {site.state.result_json for site in stage.sites} == {lead.state.result_json}
     assert not any(site.state.keys.share or site.state.keys.after for site in stage.sites)
@@ -80,4 +80,4 @@ def test_a_lead_resumes_through_rounding_but_not_through_other_queries(error, re
     solve, lead = linear.solve, stage.coordinator
     monkeypatch.setattr(linear, "solve", lambda *system: solve(*system) * (1 + error))
     with nullcontext() if resumes else pytest.raises(veilfit.VeilfitError, match="cannot resume"):
-        Coordinator(stage.study, lead.pen.identity, lead.state)
+        Coordinator(stage.study, lead.signer.identity, lead.state)

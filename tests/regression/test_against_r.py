@@ -8,7 +8,7 @@ import pytest
 from support import DATA, cohort, from_r
 
 import veilfit
-from veilfit.models.regression.predict import predict
+from veilfit.analyses.regression.predict import predict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CASES = from_r("regression")
@@ -88,6 +88,6 @@ def test_the_pass_for_large_sites_gives_the_same_fit(model, terms, monkeypatch):
     }
     fit = getattr(veilfit.rehearse(frames, scheme="masks"), model)
     ordinary = fit(f"event ~ {terms} + offset(w / 9)", weights="time").summary()
-    monkeypatch.setattr("veilfit.models.regression.glm._MANY_ROWS", 0)
+    monkeypatch.setattr("veilfit.analyses.regression.glm._MANY_ROWS", 0)
     large = fit(f"event ~ {terms} + offset(w / 9)", weights="time").summary()
     assert large.to_numpy() == pytest.approx(ordinary.to_numpy(), rel=1e-7, nan_ok=True)

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 from msgspec.structs import replace
 from trial import fit, trial
+from veilfit.analyses.regression.queries import Basis, Census, Deal, Evaluate, Propose, Several
 
 import veilfit
-from veilfit.errors import AnalysisRefused, DataError, PlanError
-from veilfit.models import build_models
-from veilfit.models.base import OutsidePlan
-from veilfit.models.regression.queries import Basis, Census, Deal, Evaluate, Propose, Several
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables.table import Table
+from veilfit.analyses import build_models
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common.errors import AnalysisRefused, DataError, PlanError
+from veilfit.data.table import Table
+from veilfit.sums import OutsidePlan
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHARED = {"baseline": "shared", "grid": {"step": 1, "end": 30}}

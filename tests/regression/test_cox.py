@@ -7,7 +7,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from support import DATA, cohort, from_r
 
 import veilfit
-from veilfit.models.regression.cox_loss import CoxLoss
+from veilfit.analyses.regression.cox.loss import CoxLoss
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FORMULA = "Surv(time, event) ~ x + z"

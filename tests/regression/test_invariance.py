@@ -5,9 +5,9 @@ import pytest
 from scipy.stats import kendalltau
 from trial import fit, trial
 
-from veilfit.models.regression.concordance import pair_counts
-from veilfit.models.regression.cox_loss import CoxLoss
-from veilfit.solvers import linear
+from veilfit.analyses.regression.cox.concordance import pair_counts
+from veilfit.analyses.regression.cox.loss import CoxLoss
+from veilfit.numerics import symmetric as linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHARED = {"baseline": "shared", "grid": {"step": 2, "end": 20}}

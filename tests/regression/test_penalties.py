@@ -7,7 +7,7 @@ from sklearn.linear_model import ElasticNet
 from statsmodels.duration.hazard_regression import PHReg
 from trial import FORMULAS, TERMS, fit, trial
 
-from veilfit.models.regression import folds
+from veilfit.analyses.regression import folds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 MEANS = {"linear": lambda eta: eta, "logistic": lambda eta: 1 / (1 + np.exp(-eta))}

@@ -155,8 +155,8 @@ def test_values_in_different_rows_are_named_as_the_cause():
 def test_a_wide_category_goes_block_by_block_or_is_refused_by_name(monkeypatch):
     rows = trial().assign(g=list("abcd") * 30)
     whole = fit("logistic", rows, "event ~ x + g", robust=True)["coefficients"]
-    monkeypatch.setattr("veilfit.tables.matrix.MOST_BUILT_CELLS", 100)
-    monkeypatch.setattr("veilfit.tables.matrix._BLOCK_CELLS", 50)
+    monkeypatch.setattr("veilfit.data.matrix.MOST_BUILT_CELLS", 100)
+    monkeypatch.setattr("veilfit.data.matrix._BLOCK_CELLS", 50)
     for name, term in fit("logistic", rows, "event ~ x + g", robust=True)["coefficients"].items():
         assert term == pytest.approx(whole[name])
     with pytest.raises(veilfit.VeilfitError, match="The widest is g, with 3 columns"):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from veilfit.report import numbers
+from veilfit.display import numbers
 
 
 @pytest.mark.parametrize(

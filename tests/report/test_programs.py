@@ -7,10 +7,10 @@ import shutil
 import subprocess
 
 import pytest
+from veilfit.report.tables import TextTable
 
 from veilfit.report import files
 from veilfit.report.latex import as_latex
-from veilfit.report.tables import TextTable
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from support import DATA, cohort
 
 import veilfit
-from veilfit.results import Result
+from veilfit.api.results import Result
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import random
 import pytest
 from support import DATA, veilfit
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.report import terminal
 from veilfit.report.exports import as_docx
 from veilfit.report.html import render_page

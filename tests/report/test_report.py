@@ -10,16 +10,16 @@ from xml.etree import ElementTree
 import docx
 import pytest
 from PIL import Image
+from veilfit.report.tables import tables
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
+from veilfit.display.render import render
+from veilfit.display.view import subjects
 from veilfit.report import figures, files, steward
 from veilfit.report.account import account, account_tables
 from veilfit.report.exports import as_csv
-from veilfit.report.figures.render import render
 from veilfit.report.methods import methods
 from veilfit.report.outline import outline
-from veilfit.report.subject import subjects
-from veilfit.report.tables import tables
 
 
 def csv_rows(path):

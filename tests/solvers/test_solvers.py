@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from veilfit.models.regression.cox_loss import CoxLoss
-from veilfit.solvers.lasso import minimize_quadratic
-from veilfit.solvers.newton import newton
-from veilfit.solvers.problem import Derivatives, Penalty, Request, derivatives, drive
+from veilfit.analyses.regression.cox.loss import CoxLoss
+from veilfit.numerics.lasso import minimize_quadratic
+from veilfit.numerics.newton import newton
+from veilfit.numerics.problem import Derivatives, Penalty, Request, derivatives, drive
 
 
 def assert_optimal(gradient, beta, l1):

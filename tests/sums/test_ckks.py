@@ -9,8 +9,8 @@ from support import cohort
 
 import veilfit
 from veilfit.demos import DATA, dlbcl
-from veilfit.sums import fixed, scheme_named
-from veilfit.sums.scheme import WrongSize
+from veilfit.sealing import fixed, scheme_named
+from veilfit.sealing.scheme import WrongSize
 
 
 @pytest.mark.ckks
@@ -23,8 +23,8 @@ def test_the_lymphoma_job_gives_the_same_bits(solver):
 
 FLOODING = """
 import sys, numpy as np, openfhe
-from veilfit import codec
-from veilfit.sums import ckks
+from veilfit.common import codec
+from veilfit.sealing import ckks
 secret, challenge = codec.decode(sys.stdin.buffer.read(), list[bytes])
 shares = [ckks.Ckks(b"").answer(secret, challenge, 2048) for _ in range(2)]
 parts = [[next(ckks._blocks(data, 2048)) for data in (challenge, share)] for share in shares]
@@ -35,8 +35,8 @@ print(np.log2(np.subtract(*opened).real.std() / np.sqrt(ckks.DEGREE)) + 118)
 
 @pytest.mark.ckks
 def test_a_restarted_site_floods_its_share_as_hard_as_openfhe_allows(monkeypatch):
-    from veilfit import codec
-    from veilfit.sums import ckks
+    from veilfit.common import codec
+    from veilfit.sealing import ckks
 
     scheme = scheme_named("ckks", b"")
     secret, key = scheme.keygen(scheme.propose())
@@ -62,7 +62,7 @@ def test_bytes_that_openfhe_cannot_read_are_malformed():
     ("package", "way_out"), [(None, r"pip install"), ("from .openfhe import *", "one Python")]
 )
 def test_an_absent_or_unfitting_wheel_is_explained(package, way_out, tmp_path, monkeypatch):
-    for name in ("veilfit.sums.ckks", "openfhe", "openfhe.openfhe"):
+    for name in ("veilfit.sealing.ckks", "openfhe", "openfhe.openfhe"):
         monkeypatch.delitem(sys.modules, name, raising=False)
     if package:
         (tmp_path / "openfhe").mkdir()

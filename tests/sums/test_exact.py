@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from veilfit.sums import fixed, masks, scheme_named
+from veilfit.sealing import fixed, masks, scheme_named
 
 ENCRYPTING = ["threshold", pytest.param("ckks", marks=pytest.mark.ckks)]
 TOP = np.nextafter(2.0**53, 0)

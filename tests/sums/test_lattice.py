@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flint import fmpz_poly
 
-from veilfit.sums import fixed, masks, ring, threshold
+from veilfit.sealing import fixed, masks, ring, threshold
 
 N, Q = 8192, 2**208
 SHIFTS = (0, 16, 48, 80, 112, 144, 176)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables import cells
-from veilfit.tables.read import read_site
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.data import cells
+from veilfit.data.read import read_site
 
 
 class Export:

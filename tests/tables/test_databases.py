@@ -16,11 +16,11 @@ import pytest
 from parties.consortium import MASKS, Consortium
 from support import cohort, veilfit
 
-from veilfit.errors import DataError
-from veilfit.rehearsal import perform, single_analysis_plan
-from veilfit.tables.read import dataset_name, storable
-from veilfit.tables.sites import site_tables
-from veilfit.tables.table import SourceLost
+from veilfit.api.rehearsal import perform, single_analysis_plan
+from veilfit.common.errors import DataError
+from veilfit.data.read import dataset_name, storable
+from veilfit.data.sites import site_tables
+from veilfit.data.table import SourceLost
 
 PASSWORD = "s3cret-Word"
 VARIABLE = "VEILFIT_DATABASE_PASSWORD"
@@ -290,7 +290,7 @@ def test_a_mistyped_url_shows_no_password(export, url):
 
 def test_without_the_extra(export, monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
-    monkeypatch.delitem(sys.modules, "veilfit.tables.sources.database", raising=False)
+    monkeypatch.delitem(sys.modules, "veilfit.data.sources.database", raising=False)
     with pytest.raises(DataError, match=r"veilfit\[sql\]"):
         export.table("sqlite:///site.db")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from veilfit.tables.digest import what_differs
+from veilfit.data.digest import what_differs
 
 
 def people(rows=50):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.common.errors import DataError
 
 ROWS = [[f"p{i}", i + 0.5, 10 * i] for i in range(1, 7)]
 

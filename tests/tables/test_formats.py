@@ -8,11 +8,11 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common.errors import DataError
+from veilfit.data import cells
+from veilfit.data.draft import complete_plan
 from veilfit.plan.columns import Column
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables import cells
-from veilfit.tables.draft import complete_plan
 
 ROWS = pd.DataFrame({"Y": [1, 2, 3], "x": [0.125, np.nan, 0], "sex": ["f", "M ", ""], "name": "n"})
 WRITERS = {

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 import veilfit
-from veilfit.errors import DataError, PlanError
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.api.stage import Stage
+from veilfit.common.errors import DataError, PlanError
+from veilfit.data import cells
+from veilfit.data.sites import site_tables
+from veilfit.display.labels import Labels
 from veilfit.plan.columns import Column
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.report.labels import Labels
-from veilfit.stage import Stage
-from veilfit.tables import cells
-from veilfit.tables.sites import site_tables
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.common.errors import DataError
+from veilfit.data import cells
 from veilfit.plan.columns import Column
-from veilfit.tables import cells
 
 EXPORT = "Ergebnis;Alter;Geschlecht;x;Raucher\n1;61,5;W;7;ja\n2;-9;m;8;\n3;.;9;9;ja\n"
 MAP = """

@@ -4,11 +4,11 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common.errors import DataError
+from veilfit.data import cells
+from veilfit.data.sites import site_tables
 from veilfit.plan.columns import Column
-from veilfit.rehearsal import single_analysis_plan
-from veilfit.tables import cells
-from veilfit.tables.sites import site_tables
 
 WRITERS = {"dta": pyreadstat.write_dta, "sav": pyreadstat.write_sav, "xpt": pyreadstat.write_xport}
 BLANK_IS_NO = 'columns.x.codes = { "" = 0 }'

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.common.errors import DataError
+from veilfit.data import cells
 from veilfit.plan.columns import Column
-from veilfit.tables import cells
 
 
 def written(export, x, **options):

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from support import cohort, veilfit
 
-from veilfit.errors import DataError
-from veilfit.rehearsal import perform, single_analysis_plan
-from veilfit.tables import cells
-from veilfit.tables.sites import site_tables
-from veilfit.tables.table import Table
+from veilfit.api.rehearsal import perform, single_analysis_plan
+from veilfit.common.errors import DataError
+from veilfit.data import cells
+from veilfit.data.sites import site_tables
+from veilfit.data.table import Table
 
 
 def drafted(frames, formula, **keys):

@@ -7,10 +7,10 @@ import io
 import numpy as np
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.common.errors import DataError
+from veilfit.data import cells
+from veilfit.data.sources import text
 from veilfit.plan.columns import Column
-from veilfit.tables import cells
-from veilfit.tables.sources import text
 
 CLEAN = "y,x,town\n1,2.5,Zürich\n2,NA,São Paulo\n3,-4,Zürich\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")

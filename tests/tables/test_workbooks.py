@@ -6,9 +6,9 @@ from zipfile import ZipFile
 import openpyxl
 import pytest
 
-from veilfit.errors import DataError
+from veilfit.common.errors import DataError
+from veilfit.data import cells
 from veilfit.plan.columns import Column
-from veilfit.tables import cells
 
 BLANK_IS_NO = 'columns.x.codes = { "" = 0 }'
 

@@ -14,7 +14,7 @@ import veilfit
 from veilfit.cli import check, demo, forecast, parties, rehearse, relay, report
 from veilfit.cli.output import REFUSED, say
 from veilfit.cli.streams import guarded_stderr, guarded_stdout
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 _NO_MEMORY = (
     "This machine has run out of memory. Nothing stored is lost. Close other programs, or use "

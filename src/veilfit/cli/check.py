@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from veilfit.errors import DataError
+from veilfit.common.errors import DataError
 
 if TYPE_CHECKING:
     from veilfit.plan.schema import Plan
@@ -27,14 +27,14 @@ def check(
     ] = None,
 ) -> None:
     """Check one site's data against a plan. Nothing is sent."""
-    from veilfit import checking
-    from veilfit.models import build_models
+    from veilfit.analyses import build_models
+    from veilfit.data.declared import without_private_drafts
+    from veilfit.data.draft import complete_plan
+    from veilfit.data.read import read_site, site_name
+    from veilfit.parties import checking
     from veilfit.plan.files import plan_text
     from veilfit.privacy.bounds import clipping_problems
     from veilfit.report import files
-    from veilfit.tables.declared import without_private_drafts
-    from veilfit.tables.draft import complete_plan
-    from veilfit.tables.read import read_site, site_name
 
     plan, is_study = _read_plan_or_study(plan_file)
     unreadable: list[DataError] = []
@@ -56,7 +56,7 @@ def check(
 
 
 def _read_plan_or_study(path: Path) -> tuple["Plan", bool]:
-    from veilfit.plan.files import read_plan
+    from veilfit.analyses import read_plan
 
     with suppress(OSError), path.open("rb") as file:
         # A study file is JSON, and no TOML starts with a brace.

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from veilfit.cli.output import AsJson, say
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 if TYPE_CHECKING:
-    from veilfit.report.tables import TextTable
+    from veilfit.display.table import TextTable
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ _EPSILONS = (0.5, 1.0, 2.0, 4.0)
 _ASSUMED = (
     "Each figure is the median error that noise adds; for curves and groups, the largest such. The "
     "rows were simulated from the plan: independent columns, levels equally common, and bounds 3 "
-    "SD from the mean. Rare levels, correlated columns and wider bounds all add error."
+    "SD from the mean. Rare levels, correlated columns and skewed values all add error."
 )
 
 
@@ -42,10 +42,10 @@ def forecast(
     """Show the error to expect at several epsilons. No site is asked, and no budget spent."""
     from rich.console import Console
 
-    from veilfit.models.private import forecast as forecasting
-    from veilfit.plan.analyses import FormulaAnalysis
-    from veilfit.plan.analyses.privacy import BudgetKeys
-    from veilfit.plan.files import read_plan
+    from veilfit.analyses import forecast as forecasting
+    from veilfit.analyses import read_plan
+    from veilfit.plan.budget import BudgetKeys
+    from veilfit.plan.keys import FormulaKeys
     from veilfit.plan.schema import section
     from veilfit.report import files, terminal
 
@@ -56,13 +56,13 @@ def forecast(
     plan, console, found = read_plan(plan_file), Console(), {}
     # In a plan without any epsilon, the lead is still deciding on one.
     for analysis in [a for a in plan.analysis if a.epsilon is not None] or plan.analysis:
-        if analysis.model not in forecasting.MODELS or not isinstance(analysis, FormulaAnalysis):
+        if analysis.model not in forecasting.MODELS or not isinstance(analysis, FormulaKeys):
             say("Warning", f"Analysis {analysis.name!r}: {analysis.model} has no forecast.")
             continue
         if (expected := rows or analysis.expected_rows) is None:
             raise VeilfitError("Say how many rows the sites hold in all, as in --rows 5000.")
         epsilons = sorted(set(epsilon or [*_EPSILONS, analysis.epsilon or 1.0]))
-        guess = forecasting.Guess(expected, sites, event_rate)
+        guess = forecasting.ExpectedCohort(expected, sites, event_rate)
         entry = forecasting.forecast(plan, analysis, guess, epsilons, runs)
         found[analysis.name] = entry = {"rows": expected, **entry}
         if analysis.fraction is not None:
@@ -79,7 +79,7 @@ def forecast(
 
 
 def _table(name: str, entry: dict[str, Any]) -> "TextTable":
-    from veilfit.report.tables import TextTable
+    from veilfit.display.table import TextTable
 
     header = ["Figure", *(f"epsilon {epsilon:g}" for epsilon in entry["epsilon"])]
     sampled = any("sampling_se" in figure for figure in entry["figures"].values())

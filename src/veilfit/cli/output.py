@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from veilfit.report.text import printable
+from veilfit.common.text import printable
 
 REFUSED = 2
 

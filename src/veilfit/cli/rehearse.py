@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from veilfit.cli.output import AsJson, Out, deliver, say
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 
 def try_plan(
@@ -38,11 +38,12 @@ def try_plan(
     ] = None,
 ) -> None:
     """Rehearse a plan on this machine, with the protocol of a real study."""
-    from veilfit.plan.files import plan_text, read_plan
-    from veilfit.rehearsal import perform, single_analysis_plan
+    from veilfit.analyses import read_plan
+    from veilfit.api.rehearsal import perform, single_analysis_plan
+    from veilfit.data.declared import without_private_drafts
+    from veilfit.data.sites import named_sources, site_tables
+    from veilfit.plan.files import plan_text
     from veilfit.report import files
-    from veilfit.tables.declared import without_private_drafts
-    from veilfit.tables.sites import named_sources, site_tables
 
     if model is not None and formula is not None:
         plan = single_analysis_plan(model, {"formula": formula})

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from veilfit.cli.output import say
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 app = typer.Typer()
 

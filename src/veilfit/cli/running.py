@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from veilfit.cli.output import say
-from veilfit.errors import VeilfitError
-from veilfit.report.text import printable
+from veilfit.common.errors import VeilfitError
+from veilfit.common.text import printable
 
 if TYPE_CHECKING:
     from veilfit.mailbox.base import Mailbox

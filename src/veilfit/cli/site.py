@@ -19,8 +19,8 @@ from veilfit.cli.running import (
     show,
     take_part,
 )
-from veilfit.errors import ProtocolError, VeilfitError
-from veilfit.report.text import printable
+from veilfit.common.errors import ProtocolError, VeilfitError
+from veilfit.common.text import printable
 
 if TYPE_CHECKING:
     from veilfit.store.approvals import Section

@@ -8,7 +8,7 @@ import typer
 
 from veilfit.cli.output import AsJson, say
 from veilfit.cli.running import show
-from veilfit.errors import VeilfitError, nearest
+from veilfit.common.errors import VeilfitError, nearest
 
 if TYPE_CHECKING:
     from veilfit.store.ledger import Account

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 # Windows reports a closed pipe as an invalid argument.
 _READER_LEFT = errno.EPIPE, errno.EINVAL

@@ -21,7 +21,7 @@ from veilfit.cli.running import (
     show,
     take_part,
 )
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 
 if TYPE_CHECKING:
     from veilfit.mailbox.base import Mailbox
@@ -41,8 +41,8 @@ def create(
     ca: Ca = None,
 ) -> None:
     """Join a plan, a roster and a mailbox into a signed study file."""
+    from veilfit.analyses import read_plan
     from veilfit.parties.lead import draft_study
-    from veilfit.plan.files import read_plan
     from veilfit.store.home import Home
 
     with Home() as home:
@@ -68,9 +68,9 @@ def amend(
     ca: Ca = None,
 ) -> None:
     """Make a new study from an earlier one: after an upgrade, or with another plan or roster."""
+    from veilfit.analyses import read_plan
     from veilfit.parties.amendment import amended_study, own_plan_text
     from veilfit.parties.study_file import find_study
-    from veilfit.plan.files import read_plan
     from veilfit.report.files import write_whole
     from veilfit.store.home import Home
 

@@ -8,18 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from rich.console import Group
 
-from veilfit.arrays import Floats
+from veilfit.analyses import view_of
+from veilfit.analyses.regression.charts import draw_admm_paths
+from veilfit.analyses.regression.cox.loss import CoxLoss
+from veilfit.analyses.regression.sums import Score
+from veilfit.api.rehearsal import perform, single_analysis_plan
+from veilfit.common.arrays import Floats, Ints
+from veilfit.data.sites import Sites, site_tables
 from veilfit.demos import DATA
-from veilfit.models.regression.cox_loss import CoxLoss
-from veilfit.rehearsal import perform, single_analysis_plan
-from veilfit.report.figures import Chart, save_chart, style
-from veilfit.report.figures.fitting import draw_admm_paths
-from veilfit.report.subject import subjects
-from veilfit.report.tables import TextTable
+from veilfit.display import style
+from veilfit.display.style import Chart
+from veilfit.display.table import TextTable
+from veilfit.numerics.newton import newton
+from veilfit.numerics.problem import Penalty
+from veilfit.report.files import save_chart
 from veilfit.report.terminal import table_view, text
-from veilfit.solvers.newton import newton
-from veilfit.solvers.problem import Penalty, derivatives, drive
-from veilfit.tables.sites import Sites, site_tables
+from veilfit.sums import Lead
+from veilfit.sums.asking import at_once, without_rounds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,8 +87,14 @@ def pooled_fit(sites: Sites) -> Terms:
     zero = loss.at(np.zeros(len(x)))
     strength = np.abs(zero.slope @ x) / np.sqrt(zero.hessian_diagonal(x))
     kept = np.sort(np.argsort(-strength, kind="stable")[:SCREEN])
-    solver = newton(Penalty(np.full(SCREEN, L1), np.zeros(SCREEN)), np.zeros(SCREEN))
-    beta = drive(solver, lambda request: derivatives(loss, x[:, kept], request)).beta
+    x = x[:, kept]
+
+    def evaluate(theta: Floats, working: Ints) -> Lead[Score.Total]:
+        at = loss.at(x @ theta)
+        return at_once(Score.Total(at.value, at.slope @ x, at.hessian(x[:, working])))
+
+    penalty = Penalty(np.full(SCREEN, L1), np.zeros(SCREEN))
+    beta = without_rounds(newton(evaluate, penalty, np.zeros(SCREEN))).theta
     return {
         probes[term]: {"estimate": float(value / sd[term]), "standardized": float(value)}
         for term, value in zip(kept, beta, strict=True)
@@ -142,7 +153,7 @@ def view(result: Mapping[str, Any]) -> Group:
 
 
 def draw(result: Mapping[str, Any], folder: Path) -> None:
-    admm = subjects(result)["admm"]
+    admm = view_of(result, "admm")
 
     def paths(axes: "Axes") -> None:
         draw_admm_paths(admm, axes)

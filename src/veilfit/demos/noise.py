@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 from rich.console import Group
 
-from veilfit.arrays import Floats
-from veilfit.models import build_models
-from veilfit.models.private.clear import run_in_clear
-from veilfit.plan.analyses.privacy import DEFAULT_DELTA
+from veilfit.analyses import build_models, view_of
+from veilfit.api.rehearsal import perform, single_analysis_plan
+from veilfit.common.arrays import Floats
+from veilfit.data.sites import site_tables
+from veilfit.display import style
+from veilfit.display.style import Chart
+from veilfit.display.table import TextTable
+from veilfit.plan.budget import DEFAULT_DELTA
 from veilfit.plan.schema import Plan
 from veilfit.privacy import noise
 from veilfit.privacy.accounting import epsilon_for
-from veilfit.rehearsal import perform, single_analysis_plan
-from veilfit.report.figures import Chart, save_chart, style
-from veilfit.report.subject import subjects
-from veilfit.report.tables import TextTable
+from veilfit.report.files import save_chart
 from veilfit.report.terminal import analysis_view, table_view, text
-from veilfit.tables.sites import site_tables
+from veilfit.sums.rounds import run_in_clear
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -126,7 +127,7 @@ def run() -> dict[str, Any]:
     for epsilon in EPSILONS:
         (model,) = build_models(_plan(epsilon))
         rows = list(map(model.prepare, sites.tables))
-        terms = [run_in_clear(model, rows)[0]["coefficients"].values() for _ in range(RUNS)]
+        terms = [run_in_clear(model, rows)["coefficients"].values() for _ in range(RUNS)]
         estimates = np.array([[term["estimate"] for term in fit] for fit in terms], float)
         fitted = np.nan_to_num(estimates, nan=np.inf).tolist()
         default.append({"epsilon": epsilon, "error": _median_error(fitted, pooled_fit(cohort, 0))})
@@ -184,7 +185,7 @@ def view(result: Mapping[str, Any]) -> Group:
         text(f"Logistic regression on {sum(SIZES.values()):,} simulated people at three sites."),
         *(table_view(TextTable(**table)) for table in result["demo"]["tables"]),
         text(""),
-        analysis_view(subjects(result, terse=True)["private"]),
+        analysis_view(view_of(result, "private", terse=True)),
     )
 
 

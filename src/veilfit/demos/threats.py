@@ -11,17 +11,18 @@ from rich.console import Group
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from veilfit.arrays import Floats
+from veilfit.analyses import build_models, parse_plan
+from veilfit.analyses.fedavg import scores
+from veilfit.api.rehearsal import perform
+from veilfit.common.arrays import Floats
+from veilfit.data.sites import site_tables
 from veilfit.demos import DATA
-from veilfit.models import build_models
-from veilfit.models.fedavg import scores
-from veilfit.models.private.clear import run_in_clear
-from veilfit.plan.schema import parse_plan
-from veilfit.rehearsal import perform
-from veilfit.report.figures import Chart, save_chart, style
-from veilfit.report.tables import TextTable
+from veilfit.display import style
+from veilfit.display.style import Chart
+from veilfit.display.table import TextTable
+from veilfit.report.files import save_chart
 from veilfit.report.terminal import table_view, text
-from veilfit.tables.sites import site_tables
+from veilfit.sums.rounds import run_in_clear
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,7 +91,7 @@ def _study(mail: pd.DataFrame, jobs: Mapping[str, Entry]) -> tuple[Entry, Entry]
         entries = [result["analyses"][model.name]]
         if model.spend:
             rows = [model.prepare(table) for table in sites.tables]
-            entries += [run_in_clear(model, rows)[0] for _ in range(REPEATS - 1)]
+            entries += [run_in_clear(model, rows) for _ in range(REPEATS - 1)]
         given = [entry for entry in entries if not entry["withheld"]]
         true_auc[model.name] = [_held_out_auc(mail, _slopes(entry)) for entry in given]
     return result, {

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 T = TypeVar("T")
 OnWait = Callable[[str], None]

@@ -13,8 +13,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from veilfit.atomic import PARTIAL, write_atomically
-from veilfit.errors import nearest
+from veilfit.common.atomic import PARTIAL, write_atomically
+from veilfit.common.errors import nearest
 from veilfit.mailbox.base import MAX_MESSAGE_BYTES, Full, MailboxError, Patience, Unavailable
 from veilfit.protocol import envelope
 from veilfit.protocol.envelope import BadEnvelope, Header, OtherVersion

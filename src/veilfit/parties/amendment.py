@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import tomli_w
 
-from veilfit.errors import PlanError, listing
-from veilfit.models import build_models
-from veilfit.models.custom.plugins import pin
+from veilfit.analyses import build_models
+from veilfit.analyses.custom.plugins import pin
+from veilfit.common.errors import PlanError, listing
 from veilfit.parties.lead import draft_study
 from veilfit.parties.study_file import StudyFile
-from veilfit.plan.schema import Plan, parse_plan
+from veilfit.plan.schema import Plan
+from veilfit.analyses import parse_plan
 from veilfit.protocol.study import LEAD
 from veilfit.store.home import Home
 

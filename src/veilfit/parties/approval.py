@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from veilfit import checking
-from veilfit.errors import DataError, PlanError, VeilfitError
+from veilfit.common.errors import DataError, PlanError, VeilfitError
+from veilfit.data import read
 from veilfit.mailbox import is_folder
+from veilfit.parties import checking
 from veilfit.parties import data as site_data
 from veilfit.parties.budget import dataset_name
 from veilfit.parties.page import approval_page
@@ -18,7 +19,6 @@ from veilfit.store.approvals import Approval, Section, Status, Terms
 from veilfit.store.home import Home
 from veilfit.store.ledger import Person
 from veilfit.store.states import StateStore
-from veilfit.tables import read
 
 _OVER = {
     "finished": "This study has finished here",

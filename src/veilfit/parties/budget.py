@@ -1,7 +1,7 @@
 """A data set's name and its lifetime budget, as the steward sets them."""
 
-from veilfit.errors import VeilfitError, listing
-from veilfit.plan.analyses.privacy import LEAST_DELTA, LEAST_EPSILON, MOST_DELTA, MOST_EPSILON
+from veilfit.common.errors import VeilfitError, listing
+from veilfit.plan.budget import LEAST_DELTA, LEAST_EPSILON, MOST_DELTA, MOST_EPSILON
 from veilfit.store import ledger, log
 from veilfit.store.home import Home
 from veilfit.store.ledger import Account

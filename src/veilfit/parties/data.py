@@ -4,17 +4,17 @@ import hashlib
 import time
 from pathlib import Path
 
-from veilfit.errors import DataError, PlanError
+from veilfit.common.errors import DataError, PlanError
+from veilfit.data.digest import what_differs
+from veilfit.data.read import read_site
+from veilfit.data.sitemap import read_map
+from veilfit.data.table import SourceLost, Table
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.site import prepare
 from veilfit.protocol.study import Study
 from veilfit.store import approvals
 from veilfit.store.approvals import Approval, Terms
 from veilfit.store.home import Home
-from veilfit.tables.digest import what_differs
-from veilfit.tables.read import read_site
-from veilfit.tables.sitemap import read_map
-from veilfit.tables.table import SourceLost, Table
 
 # A database has no size or time that would show a change, and some copies keep a file's.
 _SECOND_LOOK_SECONDS = 60

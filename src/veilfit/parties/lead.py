@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from veilfit.errors import PlanError, ProtocolError, listing
-from veilfit.models.custom.plugins import pin
+from veilfit.analyses import CATALOGUE
+from veilfit.analyses.custom.plugins import pin
+from veilfit.common.errors import PlanError, ProtocolError, listing
 from veilfit.parties.exchange import Tell, step_name
 from veilfit.parties.study_file import StudyFile, sign_study
 from veilfit.plan.schema import Plan
@@ -34,7 +35,7 @@ def draft_study(home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str) 
         except PlanError as error:
             raise PlanError(f"Site {name!r}: {error}") from None
     identity = home.identity()
-    return sign_study(Study.create(pin(plan), identity.public, sites), mailbox, identity)
+    return sign_study(Study.create(pin(plan), identity.public, sites, CATALOGUE), mailbox, identity)
 
 
 def keep_study(home: Home, file: StudyFile) -> None:

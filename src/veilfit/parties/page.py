@@ -3,19 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from veilfit.checking import Checked
-from veilfit.errors import listing
-from veilfit.models.base import Model
+from veilfit.common.errors import listing
+from veilfit.display.numbers import counted
 from veilfit.parties.budget import exact_warning
+from veilfit.parties.checking import Checked
 from veilfit.parties.data import columns_used
 from veilfit.parties.study_file import spoken
-from veilfit.plan.analyses import Analysis
+from veilfit.plan.keys import AnalysisKeys
 from veilfit.plan.schema import Rules
 from veilfit.privacy.combined import MIXED, combined
 from veilfit.protocol.gate import Step, most_rounds
 from veilfit.protocol.study import LEAD, Study
 from veilfit.store.approvals import Section, Terms
 from veilfit.store.ledger import Account
+from veilfit.sums import Model
 
 # The lead's free text is cut here, so that it cannot push other lines out of sight.
 _LONGEST_TEXT = 600
@@ -116,7 +117,7 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
         yield from lines[1:]
 
 
-def _settings(analysis: Analysis) -> str:
+def _settings(analysis: AnalysisKeys) -> str:
     keys = analysis.model_dump(exclude_none=True, exclude_defaults=True)
     shown = [f"{k} = {_cut(repr(v))}" for k, v in keys.items() if k not in ("name", "model")]
     if analysis.fraction is not None:
@@ -127,8 +128,8 @@ def _settings(analysis: Analysis) -> str:
 def _opens(model: Model[Any], gate: dict[Step, int]) -> Iterator[str]:
     allowed = [(step.value, most) for step, most in gate.items() if model.gated]
     allowed += [(query.opens, most) for query, most in model.allowance.items() if most]
-    rounds = sum(most for _, most in allowed)
-    yield f"at most {rounds:,} {'round' if rounds == 1 else 'rounds'}, and opens:"
+    rounds = model.usual_rounds + len(gate) * model.gated
+    yield f"{'about ' * model.gated}{counted(rounds, 'round')}, and opens:"
     for what, most in allowed:
         yield f"- {what}, {'once' if most == 1 else f'up to {most:,} times'}"
     for caution in model.cautions:

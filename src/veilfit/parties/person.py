@@ -2,13 +2,13 @@
 
 import shlex
 
-from veilfit.errors import DataError, PlanError, VeilfitError, listing, nearest
+from veilfit.common.errors import DataError, PlanError, VeilfitError, listing, nearest
+from veilfit.data.table import Table, name_key
 from veilfit.parties.study_file import stored_study
 from veilfit.plan.schema import Plan
 from veilfit.store import ledger, log
 from veilfit.store.home import Home
 from veilfit.store.ledger import Account, Person
-from veilfit.tables.table import Table, name_key
 
 
 def set_person(home: Home, dataset: str, person: Person) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from veilfit.errors import listing
+from veilfit.common.errors import listing
 from veilfit.parties.approval import find_approval
 from veilfit.parties.study_file import StudyFile
 from veilfit.protocol import envelope
@@ -20,7 +20,7 @@ _HOLDS = {
     "Hello": "Fresh public keys for this study.",
     "Links": "Key material for the lead and the other sites.",
     "Tally": "Masked counts for the rules.",
-    "Contribution": "A sealed contribution to",
+    "Contribution": "This site's sealed part of the round's totals.",
     "Share": "This site's share in opening the round's total.",
     "Refusal": "A refusal, with a fixed reason.",
 }
@@ -31,14 +31,15 @@ def sent(home: Home, file: StudyFile, reply: Reply, costs: Mapping[int, float]) 
     assert reply.data
     header, models = envelope.parse(reply.data).header, file.study.models
     opens = defaultdict(list)
-    for index, query in reply.queries.items():
-        opens[query.opens].append(repr(models[index].name))
-    totals = "; ".join(f"{what} ({listing(names)})" for what, names in opens.items())
+    for index, queries in reply.queries.items():
+        for what in dict.fromkeys(query.opens for query in queries):
+            opens[what].append(repr(models[index].name))
+    totals = "".join(f" For {listing(names)}: {what}." for what, names in opens.items())
     log.append(
         home,
         file.name,
         "sent",
-        _HOLDS[header.kind] + (f" {totals}." if totals else ""),
+        _HOLDS[header.kind] + totals,
         kind=header.kind,
         round=header.round,
         bytes=len(reply.data),

@@ -1,18 +1,15 @@
 """A site of a real study. An answer, its state, its log entry and its charge commit together,
 before the answer leaves."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from veilfit.errors import ProtocolError
+from veilfit.common.errors import ProtocolError
+from veilfit.data.table import SourceLost
 from veilfit.parties import record
-from veilfit.parties.approval import (
-    close,
-    close_outdated,
-    require_approved,
-    site_states,
-)
+from veilfit.parties.approval import close, close_outdated, require_approved, site_states
 from veilfit.parties.data import ApprovedData, DataChanged
 from veilfit.parties.exchange import Tell, step_name
 from veilfit.parties.study_file import StudyFile, stored_study
@@ -23,7 +20,6 @@ from veilfit.protocol.messages import Outcome, Reason, Refusal, Tally
 from veilfit.protocol.site import Reply, Site
 from veilfit.store import ledger
 from veilfit.store.home import Home
-from veilfit.tables.table import SourceLost
 
 _BEFORE_ANSWERING = "To use the data as it is now, stop this command and approve again."
 _AFTER_ANSWERING = (
@@ -203,7 +199,7 @@ class ServingSite:
         if envelope.parse(data).holds(Tally):
             return dict.fromkeys(self._site.gate.waiting, 0.0)
         models = self._file.study.models
-        return {index: models[index].cost(query) for index, query in reply.queries.items()}
+        return {i: math.fsum(map(models[i].cost, queries)) for i, queries in reply.queries.items()}
 
 
 def _is_outcome(data: bytes) -> bool:

@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 from cryptography.exceptions import InvalidSignature
 
-from veilfit.errors import PlanError
+from veilfit.analyses import CATALOGUE
+from veilfit.common.errors import PlanError
 from veilfit.protocol.identity import Identity, public_key
 from veilfit.protocol.study import Study, StudyRecord
 from veilfit.store.home import Home
@@ -39,7 +40,7 @@ class StudyFile:
     @cached_property
     def study(self) -> Study:
         """For approving and running. Whatever only reads uses `record`, which always opens."""
-        return Study(self.record.document)
+        return Study(self.record.document, CATALOGUE)
 
     @property
     def name(self) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import tomli_w
 
-from veilfit.errors import PlanError
-from veilfit.plan.schema import Plan, parse_plan
+from veilfit.common.errors import PlanError
+from veilfit.plan.schema import Plan
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -53,10 +53,6 @@ def _line_of_long_key(text: str) -> int | None:
     )
     key = _LONG_KEY.search(bare)
     return bare.count("\n", 0, key.start()) + 1 if key else None
-
-
-def read_plan(path: Path) -> Plan:
-    return parse_plan(read_toml(path, "plan"))
 
 
 def plan_text(plan: Plan) -> str:

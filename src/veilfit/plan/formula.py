@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 from veilfit.plan import syntax
 from veilfit.plan.syntax import Node
 

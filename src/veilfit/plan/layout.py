@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 from veilfit.plan import syntax, variables
 from veilfit.plan.columns import UNDECLARED, Dictionary
 from veilfit.plan.formula import Formula, Term, columns_of, require_few_terms
@@ -23,18 +23,27 @@ class Layout:
     """`names` and `parts` describe the columns, the intercept aside.
 
     `responses` holds the left side by role: start, time and event for Surv(), else y.
-    A y of kind factor has two levels, and its value is 1 at the second.
+    A y of kind factor has two levels, and its value is 1 at the second. With `outcome_levels` it
+    may have more, and its value is its level's index.
     `roles` maps keys such as weights and cluster to their columns.
     """
 
-    def __init__(self, formula: Formula, dictionary: Dictionary, roles: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        formula: Formula,
+        dictionary: Dictionary,
+        roles: Mapping[str, str],
+        absorbs_intercept: bool = False,
+        outcome_levels: bool = False,
+    ) -> None:
         self.formula = formula
         self.dictionary = dictionary
         self.roles = roles
-        self.responses = _responses(formula.response, dictionary)
+        self.responses = _responses(formula.response, dictionary, outcome_levels)
         self.survival = "event" in self.responses
-        # As in R, a Cox model codes its factors as if it had an intercept.
-        self.intercept = formula.intercept and not self.survival
+        # A baseline or thresholds take the intercept's place. As in R, factors are coded for one.
+        self.absorbs_intercept = absorbs_intercept or self.survival
+        self.intercept = formula.intercept and not self.absorbs_intercept
         self.variables = [variables.variable(node, dictionary) for node in formula.variables]
         self.strata = [variables.category(node, dictionary) for node in formula.strata]
         self.offsets = [
@@ -118,7 +127,7 @@ class Layout:
         return found
 
     def _lay_out_columns(self) -> None:
-        needs_baseline = not (self.formula.intercept or self.survival)
+        needs_baseline = not (self.formula.intercept or self.absorbs_intercept)
         # R drops a factor's first level only where an earlier term covers the rest of the term.
         covered: set[Term] = {()}
         covered.update(
@@ -176,9 +185,14 @@ def _pieces(found: Variable, every_level: bool) -> Iterator[tuple[str, int]]:
             yield f"{found.name}[{found.levels[index]}]", index
 
 
-def _responses(left: syntax.Node | None, dictionary: Dictionary) -> dict[str, Variable]:
+def _responses(
+    left: syntax.Node | None, dictionary: Dictionary, levels: bool
+) -> dict[str, Variable]:
     if left is None:
         return {}
+    if not left.calls("Surv") and levels:
+        inner = variables.only_argument(left) if left.calls("C", "factor") else left
+        return {"y": variables.category(inner, dictionary)}
     if not left.calls("Surv"):
         return {"y": variables.outcome(left, dictionary)}
     if len(left.children) not in (2, 3):

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 from pydantic import Field, SerializeAsAny, ValidationError
 from pydantic_core import ErrorDetails
 
-from veilfit.errors import PlanError, listing, nearest
-from veilfit.plan.analyses import ANALYSES, Analysis, Positive
-from veilfit.plan.analyses.privacy import BudgetKeys, split_budget
+from veilfit.common.errors import PlanError, listing, nearest
+from veilfit.plan.budget import BudgetKeys, split_budget
 from veilfit.plan.columns import Column, Section
+from veilfit.plan.keys import AnalysisKeys, Positive
 
 FORMAT = 1
 MAX_ANALYSES = 1000
@@ -34,14 +34,22 @@ class Plan(BudgetKeys):
     scheme: Literal["threshold", "masks", "ckks"] = "threshold"
     rules: Rules = Rules()
     columns: dict[str, Column] = Field(default_factory=dict)
-    analysis: list[SerializeAsAny[Analysis]]
+    analysis: list[SerializeAsAny[AnalysisKeys]]
 
     def document(self) -> dict[str, Any]:
         """The plan as plain data, defaults included, so that no later default changes it."""
         return self.model_dump(exclude_none=True)
 
 
-def parse_plan(document: Mapping[str, Any]) -> Plan:
+class KnownModel(Protocol):
+    @property
+    def keys(self) -> type[AnalysisKeys]: ...
+    @property
+    def private(self) -> object:
+        """Something true, if the model takes epsilon."""
+
+
+def parse_plan(document: Mapping[str, Any], models: Mapping[str, KnownModel]) -> Plan:
     """Check a plan given as plain data."""
     version = document.get("format", FORMAT)
     if version != FORMAT:
@@ -60,11 +68,13 @@ def parse_plan(document: Mapping[str, Any]) -> Plan:
     if "analysis" in parts:
         given = {key: parts[key] for key in BudgetKeys.model_fields if key in parts}
         budget = section(BudgetKeys, given, "the plan").model_dump(exclude_none=True)
-        parts["analysis"] = _analyses(parts["analysis"], budget)
+        parts["analysis"] = _analyses(parts["analysis"], budget, models)
     return section(Plan, parts, "the plan")
 
 
-def _analyses(entries: object, budget: Mapping[str, Any]) -> list[Analysis]:
+def _analyses(
+    entries: object, budget: Mapping[str, Any], models: Mapping[str, KnownModel]
+) -> list[AnalysisKeys]:
     """`budget` has the plan's own epsilon, delta and colluding, or is empty."""
     if not isinstance(entries, list) or not all(isinstance(e, Mapping) for e in entries):
         raise PlanError("Start each analysis with [[analysis]], in double brackets.")
@@ -74,13 +84,20 @@ def _analyses(entries: object, budget: Mapping[str, Any]) -> list[Analysis]:
     for position, entry in enumerate(entries, 1):
         where = f"analysis {entry.get('name', position)!r}"
         model = str(entry.get("model", ""))
-        if model not in ANALYSES:
+        if model not in models:
             problem = f"model {model!r} is unknown" if model else "the key 'model' is missing"
             raise PlanError(
-                f"In {where}, {problem}. The models are {', '.join(ANALYSES)}."
-                + nearest(model, ANALYSES)
+                f"In {where}, {problem}. The models are {', '.join(models)}."
+                + nearest(model, models)
             )
-        analyses.append(section(ANALYSES[model], _under_budget(entry, budget, where), where))
+        if (budget or entry.get("epsilon") is not None) and not models[model].private:
+            way_on = "Move it to a plan without epsilon" if budget else "Remove epsilon"
+            raise PlanError(
+                f"In {where}, epsilon cannot cover a {model} model: veilfit has no proof of how "
+                f"far one person moves its sums. {way_on}, or use a model with a private form: "
+                f"{', '.join(name for name, known in models.items() if known.private)}."
+            )
+        analyses.append(section(models[model].keys, _under_budget(entry, budget, where), where))
     name, uses = Counter(analysis.name for analysis in analyses).most_common(1)[0]
     if uses > 1:
         raise PlanError(f"{uses} analyses are named {name!r}. Give each its own name.")
@@ -102,11 +119,6 @@ def _under_budget(
             f"The plan has one epsilon for all its analyses, and {where} sets {own[0]} too. Set "
             f"{own[0]} at the top of the plan alone. An analysis can ask for more of the budget "
             "with share."
-        )
-    if budget and entry["model"] == "custom":
-        raise PlanError(
-            f"The plan's epsilon covers every analysis, but {where} is a custom model, which has "
-            "no private form. Move it to another plan."
         )
     return {**entry, **budget}
 

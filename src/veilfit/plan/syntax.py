@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from veilfit.errors import PlanError, nearest
+from veilfit.common.errors import PlanError, nearest
 
 MAX_LENGTH = 1_000_000
 MAX_NESTING = 50

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from veilfit.errors import PlanError, listing
+from veilfit.common.errors import PlanError, listing
 from veilfit.plan.columns import UNDECLARED, Dictionary, LevelFinder, level_key, level_label
 from veilfit.plan.syntax import COMPARISONS, MATHS, Node
 

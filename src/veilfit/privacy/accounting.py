@@ -12,8 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from veilfit.errors import PlanError
-from veilfit.plan.analyses.privacy import LEAST_EPSILON, PrivacyKeys
+from veilfit.common.errors import PlanError
+from veilfit.numerics import exact
+from veilfit.plan.budget import LEAST_EPSILON, PrivacyKeys
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,23 @@ def rho_for(epsilon: float, delta: float) -> float:
 
 def _rho_at(excess: float, delta: float) -> float:
     """The rho for which 1 + excess is the best order."""
-    return (-math.log(delta) - math.log1p(excess)) / excess**2
+    return (-_log(delta) - _log1p(excess)) / (excess * excess)
 
 
 def _epsilon_at(excess: float, rho: float, delta: float) -> float:
-    tail = (-math.log(delta) - math.log1p(excess)) / excess
-    return (1 + excess) * rho - math.log1p(1 / excess) + tail
+    tail = (-_log(delta) - _log1p(excess)) / excess
+    return (1 + excess) * rho - _log1p(1 / excess) + tail
+
+
+def _log1p(x: float) -> float:
+    rounded = 1 + x
+    return x if rounded == 1 else _log(rounded) * (x / (rounded - 1))
+
+
+@lru_cache(maxsize=16)
+def _log(x: float) -> float:
+    """The noise's size goes into the lead's queries, so it must be the same on every machine."""
+    return float(exact.log(x))
 
 
 def _least_excess(enough: Callable[[float], bool], delta: float) -> float:

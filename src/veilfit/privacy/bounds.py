@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from veilfit.arrays import Floats
-from veilfit.errors import DataError, PlanError
-from veilfit.plan.analyses import FormulaAnalysis
+from veilfit.common.arrays import Floats
+from veilfit.common.errors import DataError, PlanError
+from veilfit.data import cells
+from veilfit.data.evaluate import spline_piece
+from veilfit.data.table import Table
+from veilfit.numerics import exact
 from veilfit.plan.columns import UNDECLARED, Dictionary, level_key
+from veilfit.plan.keys import FormulaKeys
 from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
 from veilfit.plan.syntax import COMPARISONS, Node
 from veilfit.plan.variables import Variable
-from veilfit.sums.fixed import LIMIT
-from veilfit.tables import cells
-from veilfit.tables.evaluate import spline_piece
-from veilfit.tables.table import Table
+from veilfit.sealing.fixed import LIMIT
 
 Range = tuple[float, float]
 
@@ -24,13 +25,26 @@ Range = tuple[float, float]
 _MOST_CLIPPED = 0.2
 _TRUTH = (0.0, 1.0)
 _RISING: dict[str, Callable[[float], float]] = {
-    "log": math.log,
-    "log1p": math.log1p,
-    "log2": math.log2,
-    "log10": math.log10,
+    "log": lambda x: _log(x),
+    "log1p": lambda x: _log(1 + x),
+    "log2": lambda x: _log(x) / _log(2),
+    "log10": lambda x: _log(x) / _log(10),
     "sqrt": math.sqrt,
-    "exp": math.exp,
+    "exp": lambda x: float(exact.exp(x)),
 }
+
+
+def _log(x: float) -> float:
+    """Ranges go into the lead's queries, so they use exact arithmetic."""
+    if x <= 0:
+        raise ValueError("only a positive number has a logarithm")
+    return float(exact.log(x))
+
+
+def _power(base: float, exponent: float) -> float:
+    # This raises where the power is undefined, and gives its sign.
+    rough = math.pow(base, exponent)
+    return math.copysign(exact.power(abs(base), exponent), rough) if base else rough
 
 
 def term_ranges(layout: Layout) -> tuple[Floats, Floats]:
@@ -81,7 +95,7 @@ def clipping_problems(plan: Plan, table: Table) -> list[DataError]:
 
     This comes before approval and is no part of a model, which no rows may stop.
     """
-    private = [a for a in plan.analysis if a.epsilon is not None and isinstance(a, FormulaAnalysis)]
+    private = [a for a in plan.analysis if a.epsilon is not None and isinstance(a, FormulaKeys)]
     used = dict.fromkeys(name for analysis in private for name in analysis.expanded.columns)
     names = [
         name
@@ -178,7 +192,7 @@ def _combine(left: Range, operator: str, right: Range) -> Range:
     if left[0] < 0 and right[0] != right[1]:
         raise ValueError("a negative number has whole powers only")
     bases = [*left, 0.0] if left[0] < 0 < left[1] else left
-    return _span(math.pow(base, exponent) for base in bases for exponent in right)
+    return _span(_power(base, exponent) for base in bases for exponent in right)
 
 
 def _product(left: Range, right: Range) -> Range:

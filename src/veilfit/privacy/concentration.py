@@ -6,7 +6,7 @@ pooled moments are known, who holds how much of each term's sum of squares.
 
 import numpy as np
 
-from veilfit.arrays import Bools, Floats, Ints
+from veilfit.common.arrays import Bools, Floats, Ints
 
 # A term is refused if fewer than min_cell people hold this share, and nobody else a notable one.
 _DOMINANT = 0.95

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from veilfit.arrays import Floats, Ints
+from veilfit.common.arrays import Floats, Ints
 from veilfit.privacy import noise
-from veilfit.sums import fixed
-from veilfit.sums.fixed import Slots
+from veilfit.sealing import fixed
+from veilfit.sealing.fixed import Slots
 
 # The bound in grid units is at most this, so that 2^30 people's sum fits 64 bits.
 _MOST_UNITS = 2**32

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from veilfit.arrays import Bools, Ints
+from veilfit.common.arrays import Bools, Ints
 
 
 def is_small(counts: Any, min_cell: int) -> Bools:

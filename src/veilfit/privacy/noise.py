@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 
-from veilfit.arrays import Bools, Ints
+from veilfit.common.arrays import Bools, Ints
 
 # With this, every integer below stays under 2^63.
 MOST_SD = 2**26

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veilfit.arrays import Floats, Ints
-from veilfit.errors import listing
+from veilfit.common.arrays import Floats, Ints
+from veilfit.common.errors import listing
 
 
 class RowSet(NamedTuple):

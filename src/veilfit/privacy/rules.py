@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from veilfit.errors import AnalysisRefused, listing
+from veilfit.common.errors import AnalysisRefused, listing
+from veilfit.data.counting import UNCOUNTED, CountedCells, count_people
+from veilfit.data.design import Design
 from veilfit.plan.schema import Rules
 from veilfit.privacy.merging import is_small
-from veilfit.sums import fixed
-from veilfit.sums.fixed import Slots
-from veilfit.tables.counting import UNCOUNTED, CountedCells, count_people
-from veilfit.tables.design import Design
+from veilfit.sealing import fixed
+from veilfit.sealing.fixed import Slots
 
 _HEAD = 5
 
@@ -23,7 +23,7 @@ class TooFewSites(AnalysisRefused):
 
 
 @dataclass(frozen=True)
-class Counts:
+class GateCounts:
     """What the gate opens to every party. Without `cluster`, each row is a person."""
 
     sites: int
@@ -56,7 +56,7 @@ def require_usable_rows(sites: int, rules: Rules) -> None:
     require_sites(sites, rules)
 
 
-def require_events(counts: Counts, rules: Rules, name: str, also: str = "") -> None:
+def require_events(counts: GateCounts, rules: Rules, name: str, also: str = "") -> None:
     if counts.people_with_event < rules.min_cell:
         few = "too few events" if counts.events < rules.min_cell else "too few people's events"
         raise AnalysisRefused(
@@ -84,11 +84,13 @@ def site_counts(design: Design, min_cell: int) -> Slots:
     return slots
 
 
-def apply_rules(cells: CountedCells, rules: Rules, terms: int, sites: int, total: Slots) -> Counts:
+def apply_rules(
+    cells: CountedCells, rules: Rules, terms: int, sites: int, total: Slots
+) -> GateCounts:
     """Raises AnalysisRefused if the pooled counts break a rule."""
     head, in_cells = np.split(fixed.decode_counts(total), [_HEAD])
     rows, left_out, events, people, with_event = head.tolist()
-    counts = Counts(sites, rows, left_out, events, people, with_event, cells.empty(in_cells))
+    counts = GateCounts(sites, rows, left_out, events, people, with_event, cells.empty(in_cells))
     layout, cluster = cells.layout, cells.layout.roles.get("cluster")
     if cluster and people < rules.min_cell:
         raise AnalysisRefused(

@@ -1,16 +1,20 @@
 """Advances the lead halves of all analyses together, and assembles the result."""
 
+from collections import Counter
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import veilfit
-from veilfit.errors import AnalysisRefused
-from veilfit.models.base import Entry, Lead, Query
+from veilfit.common.errors import AnalysisRefused
+from veilfit.display.result import Result
 from veilfit.privacy import combined, overlap
 from veilfit.protocol import segments
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.segments import Total
-from veilfit.sums.fixed import SLOT_BYTES
+from veilfit.sealing.fixed import SLOT_BYTES
+from veilfit.sums import Inputs, Sum
+from veilfit.sums.rounds import Inquiry, as_entry
 
 RESULT_FORMAT = 1
 
@@ -22,22 +26,27 @@ class Agenda:
         self.study = gate.study
         self._gate = gate
         self.rounds = len(gate.totals)
-        self.queries: dict[int, Query] = {}
-        self.entries: dict[int, Entry] = {i: {"refused": str(r)} for i, r in gate.refused.items()}
-        self._opened: list[dict[str, Entry]] = [{} for _ in self.study.models]
+        self._opened: list[dict[str, dict[str, Any]]] = [{} for _ in self.study.models]
         for step, totals in zip(gate.steps, gate.totals, strict=True):
             for index, total in totals.items():
-                self._count(index, step.value, total)
-        self._leads: dict[int, Lead[Entry]] = {}
-        for index, counts in sorted(gate.passed.items()):
-            self._leads[index] = self.study.models[index].lead(counts, len(self.study.sites))
-            self._resume(index, None)
+                self._count(index, {step.value: len(total) // SLOT_BYTES})
+        self._inquiries = {
+            index: Inquiry(self.study.models[index], Inputs(len(self.study.sites), counts))
+            for index, counts in sorted(gate.passed.items())
+        }
+
+    @property
+    def queries(self) -> dict[int, list[Sum[Any]]]:
+        return {index: own.queries for index, own in self._inquiries.items() if own.queries}
 
     def advance(self, totals: Mapping[int, Total]) -> None:
         self.rounds += 1
         for index, total in totals.items():
-            self._count(index, self.queries[index].opens, total)
-            self._resume(index, total)
+            inquiry, slots = self._inquiries[index], Counter[str]()
+            for query in inquiry.queries:
+                slots[query.opens] += inquiry.model.length(query)
+            self._count(index, slots)
+            inquiry.advance(segments.slots(total))
 
     def result(self) -> dict[str, Any]:
         study = self.study
@@ -58,30 +67,30 @@ class Agenda:
             "analyses": {model.name: self._entry(i) for i, model in enumerate(study.models)},
         }
 
-    def _entry(self, index: int) -> Entry:
-        models, entry = self.study.models, self.entries[index]
-        warnings = list(entry.get("warnings", ()))
-        if (counts := self._gate.passed.get(index)) and "refused" not in entry:
-            entry = entry | {"sites": counts.sites}
-            if others := [models[other].name for other in self._gate.gave_way_to(index)]:
-                entry["common_rows_with"] = others
+    def _entry(self, index: int) -> dict[str, Any]:
+        models, gate = self.study.models, self._gate
+        outcome = gate.refused.get(index) or self._inquiries[index].outcome
+        result = (
+            Result(refused=str(outcome)) if isinstance(outcome, AnalysisRefused) else copy(outcome)
+        )
+        warnings = list(result.warnings)
+        if (counts := gate.passed.get(index)) and not result.refused:
+            result.sites = counts.sites
+            if others := [models[other].name for other in gate.gave_way_to(index)]:
+                result.common_rows_with = others
                 warnings.append(overlap.common_rows_note(others, self.study.plan.rules.min_cell))
         if models[index].spend and not all(model.spend for model in models):
             warnings.append(combined.MIXED)
         opened = list(self._opened[index].values())
-        return {"model": models[index].kind, **entry, "warnings": warnings, "opened": opened}
+        return {
+            "model": models[index].kind,
+            **as_entry(result),
+            "warnings": warnings,
+            "opened": opened,
+        }
 
-    def _resume(self, index: int, total: Total) -> None:
-        try:
-            self.queries[index] = self._leads[index].send(segments.slots(total))
-            return
-        except StopIteration as stop:
-            self.entries[index] = stop.value
-        except AnalysisRefused as refusal:
-            self.entries[index] = {"refused": str(refusal)}
-        self.queries.pop(index, None)
-
-    def _count(self, index: int, what: str, total: Total) -> None:
-        seen = self._opened[index].setdefault(what, {"what": what, "rounds": 0, "slots": 0})
-        seen["rounds"] += 1
-        seen["slots"] += len(total or b"") // SLOT_BYTES
+    def _count(self, index: int, slots: Mapping[str, int]) -> None:
+        for what, count in slots.items():
+            seen = self._opened[index].setdefault(what, {"what": what, "rounds": 0, "slots": 0})
+            seen["rounds"] += 1
+            seen["slots"] += count

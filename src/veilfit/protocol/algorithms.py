@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from cryptography.exceptions import UnsupportedAlgorithm
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 
 
 @contextmanager

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from veilfit import codec
-from veilfit.errors import PlanError, ProtocolError
+from veilfit.common import codec
+from veilfit.common.errors import PlanError, ProtocolError
 from veilfit.protocol import envelope, handshake, segments
 from veilfit.protocol.agenda import Agenda
-from veilfit.protocol.envelope import BadEnvelope, Envelope, Pen
+from veilfit.protocol.envelope import BadEnvelope, Envelope, Signer
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.handshake import LeadKeys
 from veilfit.protocol.identity import Identity
@@ -77,7 +77,7 @@ class Coordinator:
         if identity.public != study.keys[LEAD]:
             raise PlanError("This key is not the study's lead. Run it where it was created.")
         self.study = study
-        self.pen = Pen(study, identity, LEAD)
+        self.signer = Signer(study, identity, LEAD)
         self.state = state or CoordinatorState()
         self.gate = Gate.replay(study, self.state.gate)
         self.agenda = Agenda(self.gate)
@@ -165,7 +165,7 @@ class Coordinator:
 
     def _invite(self) -> None:
         keys, roster = handshake.invite(self.study, self._signed())
-        outbox = [self.pen.write(roster, 0, EVERYONE)]
+        outbox = [self.signer.write(roster, 0, EVERYONE)]
         self.state = replace(self.state, awaiting=Links.__name__, outbox=outbox, keys=keys)
 
     def _start(self) -> None:
@@ -217,13 +217,13 @@ class Coordinator:
                 sketches = [*self.state.sketches, sketch(self.agenda.queries)]
                 self.state = replace(self.state, sketches=sketches)
         else:
-            result = msgspec.json.encode(self.agenda.result(), enc_hook=_plain)
+            result = msgspec.json.encode(self.agenda.result())
             self._send({EVERYONE: Outcome(result)}, round, awaiting="")
             self.state = replace(self.state, result_json=result)
 
     def _send(self, messages: dict[int, Message], round: int, awaiting: str) -> None:
         key = self.state.keys.group
-        outbox = [self.pen.write(message, round, to, key) for to, message in messages.items()]
+        outbox = [self.signer.write(message, round, to, key) for to, message in messages.items()]
         self.state = replace(self.state, round=round, awaiting=awaiting, outbox=outbox)
 
 
@@ -236,8 +236,3 @@ def _advice(reason: Reason) -> str:
     if reason is Reason.ALREADY_ANSWERED:
         return _LEAD_FORGOT
     return "Check that all parties run the same study and the same veilfit."
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's numbers and arrays as JSON's."""
-    return value.tolist()

@@ -14,8 +14,8 @@ import msgspec
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from veilfit import codec
-from veilfit.errors import ProtocolError
+from veilfit.common import codec
+from veilfit.common.errors import ProtocolError
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import Message
 from veilfit.protocol.study import Study, StudyRecord
@@ -94,7 +94,7 @@ def verify(study: StudyRecord, data: bytes) -> Envelope:
     return envelope
 
 
-class Pen:
+class Signer:
     """Writes one party's envelopes."""
 
     def __init__(self, study: Study, identity: Identity, sender: int) -> None:

@@ -11,17 +11,17 @@ from functools import cached_property
 
 import numpy as np
 
-from veilfit.errors import AnalysisRefused
+from veilfit.common.errors import AnalysisRefused
 from veilfit.privacy.merging import is_small
 from veilfit.privacy.overlap import Pair, compared_pairs
-from veilfit.privacy.rules import Counts, require_usable_rows
+from veilfit.privacy.rules import GateCounts, require_usable_rows
 from veilfit.protocol import segments
 from veilfit.protocol.messages import Tally
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import Study
-from veilfit.sums import fixed
-from veilfit.sums.fixed import Slots
-from veilfit.sums.scheme import MasksAlone
+from veilfit.sealing import fixed
+from veilfit.sealing.fixed import Slots
+from veilfit.sealing.scheme import MasksAlone
 
 # Leaving rows out changes other differences, so they are counted again, up to this often.
 MOST_PASSES = 20
@@ -56,7 +56,7 @@ class Gate:
     sites: dict[int, int] = field(default_factory=dict)
     # For each pass so far, the sets of rows that differed by a few people.
     passes: list[list[Pair]] = field(default_factory=list)
-    passed: dict[int, Counts | None] = field(default_factory=dict)
+    passed: dict[int, GateCounts | None] = field(default_factory=dict)
     refused: dict[int, AnalysisRefused] = field(default_factory=dict)
     # The analyses that left rows out for those.
     reduced: frozenset[int] = frozenset()
@@ -86,11 +86,8 @@ class Gate:
     def counts(self, rows: SiteRows) -> list[Slots]:
         """A site's vector for each waiting analysis."""
         if self.step is Step.COUNTS:
-            models = self.study.models
             return [
-                np.concatenate(
-                    [fixed.encode_integers([rows.dropped(i)]), models[i].gate_counts(rows[i])]
-                )
+                np.concatenate([fixed.encode_integers([rows.dropped(i)]), rows[i].gate_counts()])
                 for i in self.waiting
             ]
         people = rows.people_between(self.pairs) if self.step is Step.DIFFERENCES else {}

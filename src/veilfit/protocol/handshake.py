@@ -16,10 +16,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from veilfit import codec
+from veilfit.common import codec
 from veilfit.protocol import envelope
 from veilfit.protocol.algorithms import needing
-from veilfit.protocol.envelope import BadEnvelope, Header, Pen
+from veilfit.protocol.envelope import BadEnvelope, Header, Signer
 from veilfit.protocol.messages import Hello, Link, Message, Roster
 from veilfit.protocol.study import EVERYONE, LEAD, Study
 
@@ -77,9 +77,9 @@ def invite(study: Study, signed_hellos: list[bytes]) -> tuple[LeadKeys, Roster]:
     return keys, Roster(signed_hellos, public, capsules, wrapped, study.scheme.propose())
 
 
-def join(pen: Pen, keys: SiteKeys, roster: Roster) -> tuple[SiteKeys, list[bytes]]:
+def join(signer: Signer, keys: SiteKeys, roster: Roster) -> tuple[SiteKeys, list[bytes]]:
     """Site: check the roster, and write a Link to each later site. Raises ValueError."""
-    study, me = pen.study, pen.sender
+    study, me = signer.study, signer.sender
     hellos = forwarded(study, roster.hellos, Hello, study.sites)
     counts = {len(roster.capsules), len(roster.wrapped_group_keys), len(hellos)}
     if hellos[me - 1] != hello(keys) or len(counts) > 1:
@@ -96,13 +96,13 @@ def join(pen: Pen, keys: SiteKeys, roster: Roster) -> tuple[SiteKeys, list[bytes
         group=envelope.decrypt(lead, roster.wrapped_group_keys[me - 1], _GROUP_KEY),
         after=[key for key, _ in offers.values()],
     )
-    return keys, [pen.write(Link(capsule), 0, site) for site, (_, capsule) in offers.items()]
+    return keys, [signer.write(Link(capsule), 0, site) for site, (_, capsule) in offers.items()]
 
 
-def finish(pen: Pen, keys: SiteKeys, signed_links: list[bytes]) -> SiteKeys:
+def finish(signer: Signer, keys: SiteKeys, signed_links: list[bytes]) -> SiteKeys:
     """Site: take the Link of each earlier site. Raises ValueError."""
-    me, private = pen.sender, _private(keys)
-    links = forwarded(pen.study, signed_links, Link, range(1, me), recipient=me)
+    me, private = signer.sender, _private(keys)
+    links = forwarded(signer.study, signed_links, Link, range(1, me), recipient=me)
     before = [
         _accept(private, keys.earlier_x25519[site - 1], link.capsule, keys.salt, site, me)
         for site, link in enumerate(links, 1)

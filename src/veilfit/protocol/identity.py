@@ -6,7 +6,7 @@ import os
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 from veilfit.protocol.algorithms import needing
 
 _PREFIX = "veilfit1"

@@ -1,19 +1,20 @@
 """A site's rows as each analysis uses them, less those that the gate leaves out for common rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from veilfit.arrays import Floats, Ints
+from veilfit.common.arrays import Floats, Ints
+from veilfit.data import cells
+from veilfit.data.plausible import require_plausible
+from veilfit.data.subset import without_rows
+from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED
 from veilfit.privacy.overlap import Differences, Pair, RowSet
 from veilfit.protocol.study import Study
-from veilfit.tables import cells
-from veilfit.tables.plausible import require_plausible
-from veilfit.tables.subset import without_rows
-from veilfit.tables.table import Table
+from veilfit.sums.chunks import Prepared
 
 
 class SiteRows:
@@ -21,20 +22,20 @@ class SiteRows:
 
     def __init__(self, study: Study, table: Table) -> None:
         self._study = study
-        self._prepared: list[Sized] = [model.prepare(table) for model in study.models]
-        for model, rows in zip(study.models, self._prepared, strict=True):
+        compares = sum(model.gated for model in study.models) > 1
+        self._prepared = [Prepared(model, table, compares) for model in study.models]
+        for model in study.models:
             require_plausible(table, study.plan, model.name, model.columns)
-            model.require_memory([rows])
-        if sum(model.gated for model in study.models) > 1:
+        if compares:
             self._table = table
         # By analysis: the positions in the table of the rows that it could use, but leaves out.
         self._dropped: dict[int, Ints] = defaultdict(lambda: np.arange(0))
         self._passes = 0
 
-    def __getitem__(self, analysis: int) -> Sized:
+    def __getitem__(self, analysis: int) -> Prepared:
         return self._prepared[analysis]
 
-    def __iter__(self) -> Iterator[Sized]:
+    def __iter__(self) -> Iterator[Prepared]:
         return iter(self._prepared)
 
     def dropped(self, analysis: int) -> int:
@@ -65,11 +66,11 @@ class SiteRows:
         if len(rows := np.intersect1d(rows, self._used_rows(analysis)[0])):
             self._dropped[analysis] = np.union1d(self._dropped[analysis], rows)
             table = without_rows(self._table, self._dropped[analysis])
-            self._prepared[analysis] = self._study.models[analysis].prepare(table)
+            self._prepared[analysis] = Prepared(self._study.models[analysis], table, True)
 
     def _used_rows(self, analysis: int) -> list[Ints]:
         kept = np.delete(np.arange(self._table.row_count), self._dropped[analysis])
-        return [kept[rows] for rows in self._study.models[analysis].used_rows(self[analysis])]
+        return [kept[rows] for rows in self[analysis].used_rows()]
 
     def _differences(self, pairs: list[Pair]) -> Differences:
         sets = {

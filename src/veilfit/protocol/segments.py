@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from veilfit.protocol.messages import Contribution
-from veilfit.sums import fixed, masks
-from veilfit.sums.fixed import Slots
+from veilfit.sealing import fixed, masks
+from veilfit.sealing.fixed import Slots
 
 # A segment's total as it is stored, or None if it failed.
 Total = bytes | None

@@ -1,16 +1,18 @@
 """A site: it answers each message of the lead once, and only within the approved plan."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from veilfit import codec
-from veilfit.models.base import Desk, Memory, OutsidePlan, Query
+from veilfit.common import codec
+from veilfit.data.table import Table
 from veilfit.protocol import envelope, handshake
-from veilfit.protocol.envelope import BadEnvelope, Envelope, Pen
+from veilfit.protocol.envelope import BadEnvelope, Envelope, Signer
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.handshake import SiteKeys
 from veilfit.protocol.identity import Identity
@@ -30,10 +32,11 @@ from veilfit.protocol.messages import (
 )
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import EVERYONE, LEAD, Study
-from veilfit.sums import masks
-from veilfit.sums.fixed import Slots
-from veilfit.sums.scheme import WrongSize
-from veilfit.tables.table import SourceLost, Table
+from veilfit.sealing import masks
+from veilfit.sealing.fixed import Slots
+from veilfit.sealing.scheme import WrongSize
+from veilfit.sums import Memory, SiteContext, Sum, rounds
+from veilfit.sums.sum import OutsidePlan
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -72,7 +75,7 @@ class Reply:
     # For the steward, by analysis name.
     findings: dict[str, dict[str, float]] = field(default_factory=dict)
     # The queries that this reply answers for the first time, by analysis.
-    queries: dict[int, Query] = field(default_factory=dict)
+    queries: dict[int, list[Sum[Any]]] = field(default_factory=dict)
 
 
 def prepare(study: Study, table: Table) -> SiteRows:
@@ -94,11 +97,11 @@ class Site:
         # A site that resumes is given its rows only when it has something to answer.
         if rows is not None:
             self.rows = rows
-        self.pen = Pen(study, identity, study.site_number(identity.public))
+        self.signer = Signer(study, identity, study.site_number(identity.public))
         if state is None:
             keys = handshake.fresh_keys()
             analyses = [Progress(_chain(b"", index)) for index in range(len(study.models))]
-            state = SiteState(keys, analyses, self.pen.write(handshake.hello(keys), 0, EVERYONE))
+            state = SiteState(keys, analyses, self.signer.write(handshake.hello(keys), 0, EVERYONE))
         self.state = state
         self.gate = Gate.replay(study, state.gate)
 
@@ -106,7 +109,7 @@ class Site:
         """Raises BadEnvelope for what the lead did not send here. A refusal changes no state."""
         found = envelope.verify(self.study, data)
         header = found.header
-        if header.sender != LEAD or header.recipient not in (self.pen.sender, EVERYONE):
+        if header.sender != LEAD or header.recipient not in (self.signer.sender, EVERYONE):
             raise BadEnvelope("A message is meant for another party.")
         step = f"{header.kind} {header.round}"
         try:
@@ -116,7 +119,7 @@ class Site:
         except (Refuse, codec.Malformed, WrongSize) as error:
             reason = error.reason if isinstance(error, Refuse) else Reason.MALFORMED
             note = f"Refused round {header.round}: {EXPLANATIONS[reason]}."
-            return Reply(self.pen.write(Refusal(reason), header.round, LEAD), [note])
+            return Reply(self.signer.write(Refusal(reason), header.round, LEAD), [note])
         answered = state.answered | {step: hashlib.sha256(found.signed).digest()}
         self.state = replace(state, answered=answered, last_reply=reply.data or b"")
         return reply
@@ -142,18 +145,18 @@ class Site:
 
     def _join(self, roster: Roster) -> tuple[SiteState, Reply]:
         try:
-            keys, links = handshake.join(self.pen, self.state.keys, roster)
+            keys, links = handshake.join(self.signer, self.state.keys, roster)
         except ValueError:
             raise Refuse(Reason.SET_UP) from None
         share, key_part = self.study.scheme.keygen(roster.proposal)
-        reply = Reply(self.pen.write(Links(links, key_part), 0, LEAD, keys.lead))
+        reply = Reply(self.signer.write(Links(links, key_part), 0, LEAD, keys.lead))
         return replace(self.state, keys=replace(keys, share=share)), reply
 
     def _contribute(self, ask: Ask, round: int) -> tuple[SiteState, Reply]:
         state, gate = replace(self.state, round=round, share_owed=0), self.gate
         if round == 1:
             try:
-                keys = handshake.finish(self.pen, state.keys, ask.links)
+                keys = handshake.finish(self.signer, state.keys, ask.links)
             except ValueError:
                 raise Refuse(Reason.SET_UP) from None
             state = replace(state, keys=keys, joint_key=ask.joint_key)
@@ -179,72 +182,50 @@ class Site:
             for index, counts in zip(gate.waiting, gate.counts(self.rows), strict=True)
         ]
         tally = Tally(list(map(len, masked)), np.concatenate(masked).tobytes())
-        return state, Reply(self.pen.write(tally, state.round, EVERYONE, state.keys.group))
+        return state, Reply(self.signer.write(tally, state.round, EVERYONE, state.keys.group))
 
     def _answer(self, state: SiteState, gate: Gate, ask: Ask) -> tuple[SiteState, Reply]:
         if not ask.queries:
             raise Refuse(Reason.MALFORMED)
-        analyses, reply, lengths = list(state.analyses), Reply(None), {}
+        analyses, reply = list(state.analyses), Reply(None)
         # Every query is admitted before any row is read.
         for index, data in sorted(ask.queries.items()):
-            reply.queries[index], lengths[index], progress = self._admit(gate, index, data)
+            reply.queries[index], progress = self._admit(gate, index, data)
             transcript = _chain(progress.transcript, state.round, data)
             analyses[index] = replace(progress, transcript=transcript)
         masked = []
-        for index, query in reply.queries.items():
-            kept = dict(analyses[index].kept)
-            desk = Desk(kept, self.pen.sender, len(self.study.sites), state.keys.salt)
-            values = self._compute(index, query, lengths[index], desk)
-            analyses[index] = replace(analyses[index], kept=desk.memory)
-            reply.notes += [f"Analysis {self.study.models[index].name!r}: {n}" for n in desk.notes]
-            if desk.findings:
-                reply.findings[self.study.models[index].name] = desk.findings
-            if values is None:
-                masked.append(masks.failure(lengths[index]))
-            else:
-                masked.append(_mask(state, values, analyses[index].transcript))
+        for index, queries in reply.queries.items():
+            model, kept = self.study.models[index], dict(analyses[index].kept)
+            site = SiteContext(kept, self.signer.sender, len(self.study.sites), state.keys.salt)
+            values = rounds.answer(model, self.rows[index].rows, queries, site)
+            analyses[index] = replace(analyses[index], kept=site.memory)
+            reply.notes += [f"Analysis {model.name!r}: {note}" for note in site.notes]
+            if site.findings:
+                reply.findings[model.name] = site.findings
+            masked.append(_mask(state, values, analyses[index].transcript))
         vector = np.concatenate(masked)
         sealed = self.study.scheme.seal(state.joint_key, vector)
         contribution = Contribution(list(map(len, masked)), sealed)
-        reply.data = self.pen.write(contribution, state.round, LEAD, state.keys.lead)
+        reply.data = self.signer.write(contribution, state.round, LEAD, state.keys.lead)
         return replace(state, analyses=analyses, share_owed=len(vector)), reply
 
-    def _admit(self, gate: Gate, index: int, data: bytes) -> tuple[Query, int, Progress]:
+    def _admit(self, gate: Gate, index: int, data: bytes) -> tuple[list[Sum[Any]], Progress]:
         if index not in gate.passed:
             raise Refuse(Reason.RULE if index in gate.refused else Reason.OUTSIDE_PLAN)
-        model, progress = self.study.models[index], self.state.analyses[index]
-        asked = dict(progress.asked)
+        progress = self.state.analyses[index]
+        used, asked = Counter(progress.used), dict(progress.asked)
         try:
-            query = model.read_query(data)
-            length = model.admit(query, asked)
+            queries = rounds.admit(self.study.models[index], data, used, asked)
+        except rounds.TooOften:
+            raise Refuse(Reason.TOO_MANY_ROUNDS) from None
         except OutsidePlan:
             raise Refuse(Reason.OUTSIDE_PLAN) from None
-        kind, allowed = type(query).__name__, model.allowance[type(query)]
-        used = progress.used | {kind: progress.used.get(kind, 0) + 1}
-        if used[kind] > allowed:
-            raise Refuse(Reason.TOO_MANY_ROUNDS if allowed else Reason.OUTSIDE_PLAN)
-        return query, length, replace(progress, used=used, asked=asked)
-
-    def _compute(self, index: int, query: Query, length: int, desk: Desk) -> Slots | None:
-        # Whatever goes wrong must look the same from outside, or it would be a test on these rows.
-        try:
-            with np.errstate(all="ignore"):
-                values = self.study.models[index].answer(self.rows[index], query, desk)
-            if len(values) != length:
-                raise ValueError(f"the answer has {len(values)} numbers, not {length}")
-        except SourceLost:
-            # No query causes this, and the round can still be answered later.
-            raise
-        except Exception as error:
-            cause = str(error) or type(error).__name__
-            desk.notes.append(f"sent noise in place of an answer, since {cause}.")
-            return None
-        return values
+        return queries, replace(progress, used=dict(used), asked=asked)
 
     def _decrypt(self, asked: Challenge) -> tuple[SiteState, Reply]:
         state = self.state
         share = self.study.scheme.answer(state.keys.share, asked.challenge, state.share_owed)
-        data = self.pen.write(Share(share), state.round, LEAD, state.keys.lead)
+        data = self.signer.write(Share(share), state.round, LEAD, state.keys.lead)
         return replace(state, share_owed=0), Reply(data)
 
 

@@ -11,8 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from veilfit import codec
-from veilfit.models.base import Query
+from veilfit.common import codec
 
 _ROUNDING = 1e-8
 
@@ -30,7 +29,7 @@ class Sketch(msgspec.Struct, frozen=True, array_like=True):
         )
 
 
-def sketch(queries: Mapping[int, Query]) -> Sketch:
+def sketch(queries: Mapping[int, object]) -> Sketch:
     reals = []
 
     def without_reals(value: Any) -> Any:
@@ -45,6 +44,6 @@ def sketch(queries: Mapping[int, Query]) -> Sketch:
         array = np.nan_to_num(np.ravel(value), posinf=0, neginf=0)
         weights = np.linspace(1, 2, len(array))
         reals.append((float(np.abs(array).sum()), float(array @ weights)))
-        return len(array)
+        return np.shape(value)
 
     return Sketch(hashlib.sha256(codec.encode(without_reals(queries))).digest(), reals)

@@ -3,20 +3,19 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from veilfit.errors import PlanError
-from veilfit.models import build_models
-from veilfit.models.base import Model
-from veilfit.plan.analyses import blamed_on
-from veilfit.plan.schema import Plan, parse_plan
+from veilfit.common.errors import PlanError
+from veilfit.plan.keys import blamed_on
+from veilfit.plan.schema import Plan
 from veilfit.privacy.rules import require_sites
 from veilfit.protocol.identity import public_key
-from veilfit.sums import scheme_named
-from veilfit.sums.fixed import MAX_SITES
+from veilfit.sealing import scheme_named
+from veilfit.sealing.fixed import MAX_SITES
+from veilfit.sums.model import Catalogue
 
 FORMAT = 2
 # Of the algorithms: raise it in any release that changes what sites are asked or send. Studies of
@@ -25,9 +24,6 @@ REVISION = 1
 # Parties are numbered: the lead, then the sites from 1 in roster order.
 LEAD = 0
 EVERYONE = -1
-
-# A rehearsal may build its own models, around functions that no plan could hold.
-Build = Callable[[Plan], list[Model[Any]]]
 
 
 class _Member(msgspec.Struct, forbid_unknown_fields=True):
@@ -105,21 +101,21 @@ class Study(StudyRecord):
     shared = False
     last_forwarded: tuple[object, object] = None, None
 
-    def __init__(self, document: Mapping[str, Any], build: Build = build_models) -> None:
+    def __init__(self, document: Mapping[str, Any], catalogue: Catalogue) -> None:
         super().__init__(document)
         if self.why_it_cannot_run:
             raise PlanError(self.why_it_cannot_run)
-        self.plan = parse_plan(self.raw_plan)
+        self.plan = catalogue.parse(self.raw_plan)
         self._check_roster()
         self.scheme = scheme_named(self.plan.scheme, self.fingerprint)
-        self.models = build(self.plan)
+        self.models = catalogue.build(self.plan)
         for analysis, model in zip(self.plan.analysis, self.models, strict=True):
             with blamed_on(analysis):
                 model.check_roster(len(self.sites))
 
     @classmethod
     def create(
-        cls, plan: Plan, lead: str, sites: Mapping[str, str], build: Build = build_models
+        cls, plan: Plan, lead: str, sites: Mapping[str, str], catalogue: Catalogue
     ) -> "Study":
         """`lead` and the values of `sites` are public keys."""
         document = _Document(
@@ -130,7 +126,7 @@ class Study(StudyRecord):
             sites=[_Member(name, key) for name, key in sites.items()],
             plan=plan.document(),
         )
-        return cls(msgspec.to_builtins(document), build)
+        return cls(msgspec.to_builtins(document), catalogue)
 
     def _check_roster(self) -> None:
         count = len(self.sites)

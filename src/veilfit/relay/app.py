@@ -23,7 +23,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 from veilfit.protocol.identity import public_key
 from veilfit.relay import wire
 from veilfit.relay.limits import Limits, Throttle

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvicorn
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.relay.app import Relay
 
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.relay.limits import MB, Limits
 from veilfit.relay.wire import EVERYONE, PART_BYTES, Fault, Label, Refused
 

@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from cryptography.exceptions import InvalidSignature
 
-from veilfit.errors import PlanError
+from veilfit.common.errors import PlanError
 from veilfit.protocol.identity import Identity, public_key
 
 T = TypeVar("T")

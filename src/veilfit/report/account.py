@@ -1,10 +1,12 @@
 """What was opened, to whom, and under which rules. docs/security.md is the source of each claim."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from veilfit.report import numbers
-from veilfit.report.subject import Document, Subject, subjects
-from veilfit.report.tables import TextTable
+from veilfit.analyses import views
+from veilfit.display import numbers
+from veilfit.display.table import TextTable
+from veilfit.display.view import Document, View
 
 REHEARSAL = (
     "This is a rehearsal, not a study: one machine held every site's rows and played every party. "
@@ -28,8 +30,8 @@ def is_rehearsal(result: Document) -> bool:
 
 
 def account(result: Document) -> Iterator[str]:
-    every = subjects(result).values()
-    exact = [subject for subject in every if not subject.private and subject.entry["opened"]]
+    every = views(result).values()
+    exact = [view for view in every if not view.private and view.entry["opened"]]
     if is_rehearsal(result):
         yield "In a real study of this plan, the following would hold."
     shares = " Decrypting takes a share of the key from every site." * (result["scheme"] != "masks")
@@ -54,17 +56,8 @@ def account(result: Document) -> Iterator[str]:
     # Results name a revision since analyses have been held to common rows.
     if len(exact) > 1 and "revision" not in result:
         yield "Two of these analyses whose rows differ by one person reveal that person."
-    if any(subject.model in ("km", "table1") for subject in exact):
-        yield (
-            "Merging time steps and withholding small cells protect the result alone. The lead "
-            "has opened the count of every step and cell."
-        )
-    if any(subject.keys.get("participation", 1) < 1 for subject in exact):
-        yield (
-            "A total of federated averaging covered only the sites sampled for its round, so "
-            "subtracting one from another can expose a site."
-        )
-    if any(subject.model == "custom" or subject.keys.get("plugin") for subject in every):
+    yield from dict.fromkeys(view.disclosure for view in exact if view.disclosure)
+    if any(view.keys.get("plugin") for view in every):
         yield "A plug-in's own code decides what its totals hold."
     yield (
         "If all the other sites work with the lead, they can subtract their numbers and see one "
@@ -73,7 +66,7 @@ def account(result: Document) -> Iterator[str]:
 
 
 def account_tables(result: Document) -> list[TextTable]:
-    every = list(subjects(result).values())
+    every = list(views(result).values())
     return [
         table
         for table in (_opened(every), _rules(result, every), _budget(result, every))
@@ -81,7 +74,7 @@ def account_tables(result: Document) -> list[TextTable]:
     ]
 
 
-def _opened(every: list[Subject]) -> TextTable:
+def _opened(every: list[View[Any]]) -> TextTable:
     table = TextTable(
         ["Total", "Rounds", "Slots"],
         [],
@@ -92,23 +85,23 @@ def _opened(every: list[Subject]) -> TextTable:
         key="opened",
         title="Totals that were opened",
     )
-    for subject in every:
-        if subject.entry["opened"]:
-            table.add(subject.name)
-        for kind in subject.entry["opened"]:
+    for view in every:
+        if view.entry["opened"]:
+            table.add(view.name)
+        for kind in view.entry["opened"]:
             what = kind["what"][:1].upper() + kind["what"][1:]
             table.add(what, *(numbers.count(kind[k]) for k in ("rounds", "slots")), indent=True)
-            table.records.append({"analysis": subject.name, **kind})
+            table.records.append({"analysis": view.name, **kind})
     return table
 
 
-def _rules(result: Document, every: list[Subject]) -> TextTable:
+def _rules(result: Document, every: list[View[Any]]) -> TextTable:
     table = TextTable(["Rule", "Setting"], [], key="rules", title="Disclosure rules")
     for key, value in result["plan"]["rules"].items():
         shown = ("Allowed" if value else "Not allowed") if type(value) is bool else f"{value:g}"
         table.add(f"{_RULES[key]} ({key})" if key in _RULES else key, shown)
         table.records.append({"rule": key, "setting": value})
-    if any(subject.private for subject in every):
+    if any(view.private for view in every):
         table.notes.append(
             "A private analysis opens no exact count, so no rule on counts applies to it, and "
             "min_sites counts the roster."
@@ -116,11 +109,11 @@ def _rules(result: Document, every: list[Subject]) -> TextTable:
     return table
 
 
-def _budget(result: Document, every: list[Subject]) -> TextTable:
+def _budget(result: Document, every: list[View[Any]]) -> TextTable:
     header = ["Analysis", "ε", "δ", "Colluding sites allowed for", "ε if all others collude"]
     table = TextTable(header, [], key="privacy", title="Privacy budget spent")
     spends = [(s.name, s.entry["privacy"]) for s in every if s.entry.get("privacy")]
-    if any(subject.shares_budget for subject in every):
+    if any(view.shares_budget for view in every):
         spends = [("The whole plan", result["privacy"])]
     elif result.get("privacy"):
         spends.append(("All private analyses together", result["privacy"]))
@@ -135,9 +128,9 @@ def _budget(result: Document, every: list[Subject]) -> TextTable:
     )
     if result.get("privacy"):
         table.notes.append("The total is composed in zero-concentrated differential privacy.")
-    if any(subject.private and subject.refused for subject in every):
+    if any(view.private and view.result.refused for view in every):
         table.notes.append("The total includes private analyses that ended without a result.")
-    if not all(subject.private for subject in every):
+    if not all(view.private for view in every):
         table.notes.append("The other analyses have no such guarantee, and can undo this one.")
     if is_rehearsal(result):
         table.notes.append("A rehearsal charges no site's budget. Each run reveals more.")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from io import BytesIO, StringIO
 from typing import Any
 
-from veilfit.report.tables.base import Record, TextTable
-from veilfit.report.text import printable
+from veilfit.common.text import printable
+from veilfit.display.table import Record, TextTable
 
 # A spreadsheet runs a cell that starts with one of these.
 _FORMULA_SIGNS = ("=", "+", "-", "@")

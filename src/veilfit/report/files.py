@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from veilfit.atomic import write_atomically
-from veilfit.errors import VeilfitError
+from veilfit.common.atomic import write_atomically
+from veilfit.common.errors import VeilfitError
+from veilfit.display.style import Chart
 
 RESULT, REPORT = "result.json", "report.html"
 
@@ -88,3 +89,11 @@ def write_result(result: Mapping[str, Any], folder: Path) -> list[str]:
     if earlier and earlier.demo and earlier.fingerprint != result["fingerprint"]:
         remove_demo_figures(folder)
     return publish(result, folder)
+
+
+def save_chart(chart: Chart, folder: Path) -> None:
+    """For a demo's own figure: KEY.svg, KEY.pdf and KEY.png."""
+    from veilfit.display.render import render
+
+    for format, data in render(chart).items():
+        write_whole(folder / f"{chart.key}.{format}", data)

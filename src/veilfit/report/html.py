@@ -6,8 +6,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from veilfit.report.tables import TextTable
-from veilfit.report.text import printable
+from veilfit.common.text import printable
+from veilfit.display.table import TextTable
 
 _PHONE_CHARACTERS = 42
 

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 
-from veilfit.report.tables.base import TextTable
-from veilfit.report.text import printable
+from veilfit.common.text import printable
+from veilfit.display.table import TextTable
 
 _TO_LATEX = UnicodeToLatexEncoder(
     replacement_latex_protection="braces-after-macro", unknown_char_warning=False
@@ -66,7 +66,7 @@ def _run(text: str, switch: str | None) -> str:
 def _families(characters: set[str]) -> Mapping[str, str | None]:
     if not characters:
         return {}
-    from veilfit.report.fonts import families_for
+    from veilfit.display.fonts import families_for
 
     return families_for(characters)
 

@@ -1,15 +1,16 @@
 """What a report says, in order and as plain text, before anything is drawn or written."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from veilfit.report import account, numbers
-from veilfit.report.figures import Chart, charts
+from veilfit.analyses import views
+from veilfit.display import numbers
+from veilfit.display.style import Chart
+from veilfit.display.table import Record, TextTable
+from veilfit.display.view import Document, View
+from veilfit.report import account
 from veilfit.report.methods import methods
-from veilfit.report.subject import MODEL_NAMES, Document, Subject, subjects
-from veilfit.report.tables import TextTable, describe, figure_records, tables
-from veilfit.report.tables.base import Record
 
 # Even at four bytes a character, a file's name then stays under the usual limit of 255.
 _STEM_CHARACTERS = 48
@@ -34,13 +35,13 @@ class Section:
     charts: list[Chart] = field(default_factory=list)
     # The numbers behind the figures, by the name of their CSV file.
     data: dict[str, list[Record]] = field(default_factory=dict)
-    # Base64.
-    weights: str | None = None
+    # Other files, by their ending.
+    attachments: dict[str, bytes] = field(default_factory=dict)
 
 
 def outline(result: Document) -> list[Section]:
-    every = list(subjects(result).values())
-    stems = _stems([subject.name for subject in every])
+    every = list(views(result).values())
+    stems = _stems([view.name for view in every])
     return [
         _study(result, every),
         *_demo(result.get("demo", {})),
@@ -74,29 +75,29 @@ def _folded(stem: str) -> str:
     return unicodedata.normalize("NFKD", stem).upper().casefold()
 
 
-def _study(result: Document, every: list[Subject]) -> Section:
+def _study(result: Document, every: list[View[Any]]) -> Section:
     columns = {k: t for k, t in _SIZES.items() if any(k in s.entry for s in every)}
     columns = {"n": _SIZES["n"]} | columns
     table = TextTable(
         ["Analysis", *columns.values()], [], key="rows", title="Rows used and left out"
     )
-    for subject in every:
-        sizes = {key: subject.entry.get(key) for key in columns}
-        about = "about " * subject.private
-        cells = [about + numbers.count(sizes[k]) if k in subject.entry else "" for k in columns]
-        name = f"{subject.name} ({MODEL_NAMES[subject.model]})"
-        table.add(name, *(["Refused"] if subject.refused else cells))
-        table.records.append({"analysis": subject.name, **sizes, "noisy": subject.private})
+    for view in every:
+        sizes = {key: view.entry.get(key) for key in columns}
+        about = "about " * view.private
+        cells = [about + numbers.count(sizes[k]) if k in view.entry else "" for k in columns]
+        name = f"{view.name} ({view.title})"
+        table.add(name, *(["Refused"] if view.result.refused else cells))
+        table.records.append({"analysis": view.name, **sizes, "noisy": view.private})
     table.notes.append(
         "A row is left out of an analysis when it misses a value that is needed, or for another "
         "reason that the methods give."
     )
-    if any(subject.private for subject in every):
+    if any(view.private for view in every):
         table.notes.append("The counts of a private analysis hold noise.")
     sites = f"{result['sites']} sites: {', '.join(result['site_names'])}."
-    placed = {note for subject in every for note in subject.notes}
+    placed = {note for view in every for note in view.notes}
     notes = [note for note in result.get("rehearsal", {}).get("notes", []) if note not in placed]
-    if notes and all(subject.private for subject in every):
+    if notes and all(view.private for view in every):
         notes = [_NOTES_KEPT_BACK]
     return Section("The study", "study", [sites], notes, tables=[table])
 
@@ -119,16 +120,15 @@ def _number_or_text(cell: str) -> float | str:
         return cell
 
 
-def analysis_section(subject: Subject, stem: str = "") -> Section:
-    entry = subject.entry
-    notes = [_NOTES_KEPT_BACK] if subject.notes and subject.private else subject.notes
-    section = Section(subject.name, stem, warnings=[*entry["warnings"], *notes])
-    if subject.refused:
+def analysis_section(view: View[Any], stem: str = "") -> Section:
+    entry = view.entry
+    notes = [_NOTES_KEPT_BACK] if view.notes and view.private else view.notes
+    section = Section(view.name, stem, warnings=[*entry["warnings"], *notes])
+    if view.result.refused:
         section.refused = entry["refused"]
         return section
-    section.paragraphs = [describe(subject)]
-    section.tables, section.charts = tables(subject), charts(subject)
-    section.data = figure_records(subject)
-    if subject.model == "fedavg" and entry.get("weights"):
-        section.weights = entry["weights"]["safetensors"]
+    section.paragraphs, section.tables = [view.describe()], view.captioned_tables()
+    section.charts = [replace(chart, words=view.characters) for chart in view.charts()]
+    section.data = {key: records for key, records in view.records().items() if records}
+    section.attachments = view.attachments()
     return section

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from veilfit.errors import listing
+from veilfit.common.errors import listing
+from veilfit.display.style import Chart
+from veilfit.display.table import TextTable
+from veilfit.display.view import Document
 from veilfit.report import account
 from veilfit.report.exports import as_csv, as_docx
-from veilfit.report.figures import Chart
 from veilfit.report.files import REPORT, write_whole
 from veilfit.report.html import render_page
 from veilfit.report.latex import as_latex
 from veilfit.report.outline import RESERVED, Section, outline
 from veilfit.report.stale import digest, remove_report
-from veilfit.report.subject import Document
-from veilfit.report.tables import TextTable
 
 _FORMAT_NAMES = {"docx": "Word", "tex": "LaTeX"}
 _EXPORT = re.compile(r"(?P<stem>[^-]+)(-.+\.(csv|docx|tex|svg|pdf|png)|\.safetensors)")
@@ -97,9 +97,8 @@ class _Publisher:
         for key, records in section.data.items():
             file = self._write(f"{section.stem}-{key}.csv", as_csv(records))
             shown.files[f"Data: {key} (CSV)"] = file
-        if section.weights:
-            file = self._write(f"{section.stem}.safetensors", base64.b64decode(section.weights))
-            shown.files["The network's weights (safetensors)"] = file
+        for ending, data in section.attachments.items():
+            shown.files[f"The model ({ending})"] = self._write(f"{section.stem}.{ending}", data)
         return shown
 
     def stale(self, stems: set[str], edited: set[str]) -> list[str]:
@@ -121,7 +120,7 @@ class _Publisher:
         return _Item(table.title, self._export(f"{section.stem}-{table.key}", files), table)
 
     def _figure(self, section: Section, chart: Chart) -> _Item:
-        from veilfit.report.figures.render import render
+        from veilfit.display.render import render
 
         try:
             files, narrow = render(chart), render(chart, ["svg"], narrow=True)
@@ -154,6 +153,6 @@ def _embedded(svg: bytes) -> str:
 
 
 def _unshown(characters: str) -> str:
-    from veilfit.report.fonts import families_for
+    from veilfit.display.fonts import families_for
 
     return "".join(c for c, family in families_for(characters).items() if family is None)

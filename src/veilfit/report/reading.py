@@ -1,18 +1,17 @@
 """Reading a result.json, which may have come from another machine."""
 
-import base64
 import json
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
+from veilfit.common.text import printable
 from veilfit.report import terminal
 from veilfit.report.exports import as_csv
 from veilfit.report.files import as_json
 from veilfit.report.outline import outline
-from veilfit.report.text import printable
 
 FORMAT = 1
 MAX_RESULT_BYTES = 256 << 20
@@ -25,7 +24,7 @@ class _Opened(msgspec.Struct):
 
 
 class _Entry(msgspec.Struct):
-    model: Literal["cox", "linear", "logistic", "poisson", "km", "table1", "fedavg", "custom"]
+    model: str
     warnings: list[str]
     opened: list[_Opened]
     refused: str = ""
@@ -97,11 +96,10 @@ def parse_result(data: bytes, source: str) -> dict[str, Any]:
 
 
 def _try_out(result: dict[str, Any]) -> None:
-    """Builds all that will be shown. A second schema of every model would drift from the first."""
+    """Builds all that will be shown."""
     as_json(result)
     terminal.result_view(result)
     for section in outline(result):
-        base64.b64decode(section.weights or "", validate=True)
         for records in section.data.values():
             as_csv(records)
         for table in section.tables:

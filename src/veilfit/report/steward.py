@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.report.files import prepare_folder, write_whole, writing
 from veilfit.report.html import render_page
 

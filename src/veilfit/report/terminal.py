@@ -8,36 +8,36 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from veilfit.report import tables
-from veilfit.report.subject import Subject, subjects
-from veilfit.report.text import printable
+from veilfit.analyses import views
+from veilfit.common.text import printable
+from veilfit.display.table import TextTable
+from veilfit.display.view import View
 
 
 def text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
 
 
-def table_view(table: tables.TextTable, justify: Any = "right") -> Group:
-    view = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def table_view(table: TextTable, justify: Any = "right") -> Group:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(table.header):
-        view.add_column(text(title), justify=justify if index else "left", overflow="fold")
+        grid.add_column(text(title), justify=justify if index else "left", overflow="fold")
     for index, (name, *cells) in enumerate(table.rows):
-        view.add_row(text("  " * (index in table.indented) + name), *map(text, cells))
+        grid.add_row(text("  " * (index in table.indented) + name), *map(text, cells))
     heading = [text(table.title, "italic")] if table.title else []
     notes = [Text(), *map(text, table.notes)] if table.notes else []
-    return Group(Text(), *heading, view, *notes)
+    return Group(Text(), *heading, grid, *notes)
 
 
-def analysis_view(subject: Subject) -> Group:
-    said = "Refused." if subject.refused else tables.describe(subject)
-    return Group(text(subject.name, "bold"), text(said), *map(table_view, tables.tables(subject)))
+def analysis_view(view: View[Any]) -> Group:
+    return Group(text(view.name, "bold"), text(view.describe()), *map(table_view, view.tables()))
 
 
 def result_view(result: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [text(result["title"], "bold")] if result["title"] else []
     parts.append(text(f"{result['sites']} sites, {result['rounds']} rounds, {result['scheme']}"))
-    for subject in subjects(result, terse=True).values():
-        parts += [Text(), analysis_view(subject)]
+    for view in views(result, terse=True).values():
+        parts += [Text(), analysis_view(view)]
     return Group(*parts)
 
 

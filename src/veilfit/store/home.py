@@ -11,7 +11,7 @@ from typing import Any, Literal
 import filelock
 import platformdirs
 
-from veilfit.errors import VeilfitError
+from veilfit.common.errors import VeilfitError
 from veilfit.protocol.identity import Identity
 from veilfit.store import schema
 

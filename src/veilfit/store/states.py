@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from veilfit import codec
+from veilfit.common import codec
 from veilfit.store.home import Home, Role, StoreError
 
 S = TypeVar("S", bound=msgspec.Struct)

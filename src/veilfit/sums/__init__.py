@@ -1,13 +1,26 @@
-"""The sealed sum: vectors in, their total out. Nothing here knows any statistics."""
+"""Declared sums, and the one mechanism that admits, batches, streams and counts them."""
 
-import pkgutil
+from veilfit.sums.asking import Lead, ask, attempt, together
+from veilfit.sums.fields import Counts, Flags, Indices, Reals, Symmetric
+from veilfit.sums.model import FormulaModel, Inputs, Model
+from veilfit.sums.sum import Memory, SiteContext, Sizes, Sum, require
 
-from veilfit.sums.scheme import Scheme
-
-# Loaded on first use, since one needs an extra.
-_SCHEMES = {"threshold": "threshold:Threshold", "masks": "scheme:MasksAlone", "ckks": "ckks:Ckks"}
-
-
-def scheme_named(name: str, seed: bytes) -> Scheme:
-    kind: type[Scheme] = pkgutil.resolve_name(f"{__name__}.{_SCHEMES[name]}")
-    return kind(seed)
+__all__ = [
+    "Counts",
+    "Flags",
+    "FormulaModel",
+    "Indices",
+    "Inputs",
+    "Lead",
+    "Memory",
+    "Model",
+    "Reals",
+    "SiteContext",
+    "Sizes",
+    "Sum",
+    "Symmetric",
+    "ask",
+    "attempt",
+    "require",
+    "together",
+]

@@ -1,0 +1,80 @@
+"""The registry: every model that a plan may name. Each loads on first use."""
+
+import importlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from veilfit.analyses.kind import Kind
+from veilfit.display.view import Document, RefusedView, View
+from veilfit.plan import schema
+from veilfit.plan.files import read_toml
+from veilfit.plan.keys import AnalysisKeys, blamed_on
+from veilfit.plan.schema import Plan
+from veilfit.sums import Model
+from veilfit.sums.model import Catalogue
+
+
+class _Registered(NamedTuple):
+    # The module that defines `KIND`, and the one whose `build` takes its place under epsilon.
+    exact: str
+    private: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        kind: Kind = importlib.import_module(f"{__name__}.{self.exact}").KIND
+        return kind
+
+    @property
+    def keys(self) -> type[AnalysisKeys]:
+        return self.kind.keys
+
+
+MODELS = {
+    "linear": _Registered("regression.families.linear", "private_regression.build"),
+    "logistic": _Registered("regression.families.logistic", "private_regression.build"),
+    "poisson": _Registered("regression.families.poisson", "private_regression.build"),
+    "cox": _Registered("regression.families.cox", "private_regression.build"),
+    "km": _Registered("km.kind", "km.private"),
+    "table1": _Registered("table1.kind", "table1.private_lead"),
+    "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
+    "custom": _Registered("custom.installed"),
+}
+
+
+def parse_plan(document: Mapping[str, Any]) -> Plan:
+    """Check a plan given as plain data."""
+    return schema.parse_plan(document, MODELS)
+
+
+def read_plan(path: Path) -> Plan:
+    return parse_plan(read_toml(path, "plan"))
+
+
+def build_models(plan: Plan) -> list[Model[Any]]:
+    models = []
+    for keys in plan.analysis:
+        registered = MODELS[keys.model]
+        build = registered.kind.build
+        if keys.epsilon is not None:
+            build = importlib.import_module(f"{__name__}.{registered.private}").build
+        with blamed_on(keys):
+            models.append(build(keys, plan))
+    return models
+
+
+CATALOGUE = Catalogue(parse_plan, build_models)
+
+
+def view_of(document: Document, name: str, terse: bool = False) -> View[Any]:
+    entry = document["analyses"][name]
+    if entry["model"] not in MODELS:
+        raise ValueError(f"it holds the model {entry['model']!r}")
+    own = MODELS[entry["model"]].kind.view
+    view = (RefusedView if "refused" in entry else own)(name, document, terse)
+    view.title = own.title
+    return view
+
+
+def views(document: Document, terse: bool = False) -> dict[str, View[Any]]:
+    return {name: view_of(document, name, terse) for name in document["analyses"]}

@@ -1,0 +1,187 @@
+"""What exact and private federated averaging share: the rows, the learner and who takes part."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+
+from veilfit.analyses.custom.plugins import Plugin, described
+from veilfit.analyses.fedavg import scores
+from veilfit.analyses.fedavg.keys import FedAvgKeys
+from veilfit.analyses.fedavg.learners import Learner, LinearLearner, Schedule, Server
+from veilfit.analyses.fedavg.result import FedAvgResult
+from veilfit.analyses.fedavg.rows import Examples, Scaling, SplitRows, held_out_rows
+from veilfit.common import codec
+from veilfit.common.arrays import Floats
+from veilfit.common.errors import PlanError
+from veilfit.data.table import Table
+from veilfit.display.result import Estimate
+from veilfit.plan.columns import UNDECLARED, level_key
+from veilfit.plan.schema import Plan
+from veilfit.sums import FormulaModel, Memory, Reals, SiteContext, Sizes, Sum, require
+
+T = TypeVar("T")
+# A site's own model is trained with the defaults of the exact fit, if the shared one is private.
+_EXACT_KEYS = {"name", "model", "formula", "plugin"}
+
+
+class FedAvg(FormulaModel[SplitRows]):
+    def __init__(self, keys: FedAvgKeys, plan: Plan) -> None:
+        super().__init__(keys, plan)
+        self.keys = keys
+        self.plugin = None if keys.plugin is None else Plugin(keys)
+        # A rehearsal may give the network itself, in place of a plug-in.
+        self.network: Callable[[int], Any] | None = None
+        layout = self.layout
+        if "y" not in layout.responses or not layout.names:
+            raise PlanError("fedavg needs a response and predictors, as in spam ~ a + b.")
+        if layout.strata or layout.offsets:
+            raise PlanError("fedavg takes no strata() or offset(). Make them plain terms.")
+        if keys.holdout in layout.formula.columns:
+            raise PlanError(f"{keys.holdout!r} is the holdout, so take it out of the formula.")
+        self.response = layout.responses["y"]
+        declared = layout.dictionary.get(self.response.name, UNDECLARED).categories
+        binary = self.response.kind != "number" or set(map(level_key, declared)) == {0, 1}
+        self.sizes = {"columns": self.width + 1, "terms": self.width}
+        # None where the plan leaves it open.
+        self.family = keys.family or ("logistic" if binary else None)
+
+    @cached_property
+    def learner(self) -> Learner:
+        """A network's code is imported here, so not before the study is approved."""
+        private = self.spend is not None
+        if self.plugin is None:
+            return LinearLearner(self.layout, private)
+        from veilfit.analyses.fedavg.network import Network
+
+        build = self.network or self.plugin.load("network").network
+        options = self.plugin.options
+        return Network(lambda inputs: build(inputs, **options), self.layout.names, private)
+
+    @property
+    def cautions(self) -> list[str]:
+        return [*super().cautions, *([self.plugin.caution] if self.plugin else [])]
+
+    def check_roster(self, sites: int) -> None:
+        super().check_roster(sites)
+        if self.plugin and not self.network:
+            self.plugin.require_pin()
+
+    def prepare(self, table: Table) -> SplitRows:
+        if self.plugin and not self.network:
+            self.plugin.check()
+        design = self.build_design(table)
+        if self.family == "logistic":
+            y, name = design.responses["y"], self.response.name
+            table.reject(
+                f"the response {name} is neither 0 nor 1. Say which value is positive, as in "
+                f'I({name} == 2), or set family = "linear".',
+                design.rows[(y != 0) & (y != 1)],
+            )
+        return SplitRows(design, held_out_rows(self.keys, self.layout.dictionary, table, design))
+
+    def taking_part(self, roster: int) -> int:
+        return max(1, math.floor(self.keys.participation * roster + 0.5))
+
+    def is_selected(self, site: SiteContext, round: int) -> bool:
+        def ticket(number: int) -> bytes:
+            return hashlib.sha256(codec.encode([site.seed, self.name, round, number])).digest()
+
+        if (wanted := self.taking_part(site.roster)) == site.roster:
+            return True
+        return site.number in sorted(range(1, site.roster + 1), key=ticket)[:wanted]
+
+    def admit_round(self, round: int, asked: Memory) -> None:
+        """In order, or the lead could choose who is selected."""
+        require(round == asked.get("round", np.zeros(1))[0] + 1)
+        asked["round"] = np.array([round])
+
+    def scaling(self, mean: Floats, sd: Floats, logistic: bool) -> Scaling:
+        """From the means and SDs of the terms and then the response."""
+        centre, scale = mean.copy(), sd.copy()
+        if not self.layout.intercept and self.plugin is None:
+            centre, scale = np.zeros(len(mean)), np.sqrt(mean * mean + sd * sd)
+        if not self.keys.standardize:
+            centre[:], scale[:] = 0, 1
+        if logistic:
+            centre[-1], scale[-1] = 0, 1
+        return Scaling(centre, np.where(scale > 0, scale, 1), logistic)
+
+    def compare_with_own(
+        self, rows: SplitRows, scaling: Scaling, weights: Floats, site: SiteContext
+    ) -> None:
+        """For the steward. The site's answer must not depend on whether this succeeds."""
+        if not rows.held_out.any():
+            return
+        site.findings["held-out rows"] = int(rows.held_out.sum())
+        try:
+            site.findings |= self._findings("shared", rows, scaling, weights)
+            if not rows.held_out.all():
+                training = rows.training_columns()
+                sd = np.where(np.ptp(training, axis=0) > 0, training.std(axis=0), 0)
+                own = self.scaling(training.mean(axis=0), sd, scaling.logistic)
+                alone = self._train_alone(rows.scaled(own)[0], scaling.logistic)
+                site.findings |= self._findings("alone", rows, own, alone)
+        except Exception as error:
+            site.notes.append(f"no model could be trained here alone ({described(error)}).")
+
+    def _findings(
+        self, which: str, rows: SplitRows, scaling: Scaling, weights: Floats
+    ) -> dict[str, float]:
+        x, y = rows.scaled(scaling)[1]
+        found = self.learner.scores(weights, x)
+        loss = float(scores.losses(found, y, scaling.logistic).mean() * scaling.scale[-1] ** 2)
+        if not math.isfinite(loss):
+            raise ArithmeticError("its loss is not finite")
+        area = scores.exact_auc(found, y) if scaling.logistic else None
+        return ({} if area is None else {f"AUC {which}": area}) | {f"loss {which}": loss}
+
+    def _train_alone(self, rows: Examples, logistic: bool) -> Floats:
+        keys, learner = self.keys, self.learner
+        if self.spend is not None:
+            keys = FedAvgKeys.model_validate(keys.model_dump(include=_EXACT_KEYS))
+            learner = learner if self.plugin else LinearLearner(self.layout, private=False)
+        rate = keys.learning_rate
+        if rate is None:
+            assert isinstance(learner, LinearLearner)
+            rate = 1 / (learner.curvature(rows.x, logistic, keys.batch_size) or 1)
+        schedule = Schedule(logistic, rate, keys.local_epochs, keys.batch_size, 0, 0)
+        server = Server(learner, keys.momentum)
+        for round in range(keys.rounds):
+            server.apply(learner.train(server.weights, rows, replace(schedule, seed=round)))
+        return server.weights
+
+    def write_up(
+        self, weights: Floats, scaling: Scaling, withheld: str | None, unused: Iterable[str]
+    ) -> FedAvgResult:
+        """`withheld` says why the model is not given, if so. `unused` terms have no estimate."""
+        family = "logistic" if scaling.logistic else "linear"
+        result = FedAvgResult(formula=self.keys.formula, family=family, withheld=withheld)
+        self.learner.write_up(weights, scaling, result)
+        if self.plugin is None:
+            terms = result.coefficients
+            terms |= {name: Estimate() for name in (terms if withheld else unused)}
+        elif withheld:
+            result.weights = None
+        if self.plugin and not self.network:
+            result.plugin = self.plugin.entry
+        result.warnings = [withheld] if withheld else []
+        return result
+
+
+class Scaled(Sum[T], frozen=True):
+    scaling: Scaling
+
+    def admit(self, model: Any, asked: Memory) -> None:
+        require(model.family in (None, "logistic" if self.scaling.logistic else "linear"))
+
+
+class AtWeights(Scaled[T], frozen=True):
+    weights: Annotated[Floats, Reals("weights")]
+
+    def sizes(self, model: FedAvg) -> Sizes:
+        return {"weights": len(model.learner.initial)}

@@ -1,0 +1,169 @@
+"""The lead's half of federated averaging without epsilon."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from veilfit.analyses.fedavg import bins, scores
+from veilfit.analyses.fedavg.bins import Groups, Histogram
+from veilfit.analyses.fedavg.exact_doubts import doubts, why_unranked, why_withheld
+from veilfit.analyses.fedavg.exact_model import ExactFedAvg, RowsCounted, Split
+from veilfit.analyses.fedavg.exact_site import (
+    MOST_EVALUATIONS,
+    CountClasses,
+    Evaluate,
+    Evaluation,
+    LargestCurvature,
+    SumRanks,
+    Train,
+    TrainingConcentration,
+    TrainingMoments,
+)
+from veilfit.analyses.fedavg.learners import Server
+from veilfit.analyses.fedavg.result import FedAvgResult, Round
+from veilfit.analyses.fedavg.rows import Scaling
+from veilfit.common.arrays import Floats
+from veilfit.common.errors import AnalysisRefused, listing
+from veilfit.display.result import known
+from veilfit.privacy.concentration import is_concentrated
+from veilfit.sums import Inputs, Lead, ask
+
+_UNRANKED = np.zeros(0)
+# A training loss of this many times the first has diverged: at any time, and at the end.
+_RUNAWAY, _WORSE = 1000, 2
+# The share of the rows below which a class is rare.
+_RARE = 0.02
+
+
+def lead(model: ExactFedAvg, inputs: Inputs) -> Lead[FedAvgResult]:
+    counts = inputs.counts
+    assert isinstance(counts, Split)
+    rows, held_out = counts.training.rows, counts.held_out
+    mean, sd = (yield from ask(TrainingMoments())).mean_and_sd(rows)
+    if counts.concentrated:
+        yield from _require_spread(model, mean, sd, counts)
+    scaling = model.scaling(mean, sd, counts.logistic)
+    rate = model.keys.learning_rate or (yield from _find_rate(model, scaling, counts))
+    weights, evaluations, ranked = yield from _train(model, scaling, rate)
+
+    unit, history = scaling.scale[-1] * scaling.scale[-1], []
+    for round, found in enumerate(evaluations[1:], 1):
+        loss = unit * found.held_out_loss / held_out.rows if held_out.rows else None
+        history.append(Round(loss, round=round, training_loss=unit * found.training_loss / rows))
+    for round in ranked:
+        history[round - 1].auc = bins.auc_of(
+            evaluations[round + 1].summed_ranks, held_out.class_rows
+        )
+
+    constant = {model.layout.names[i]: float(mean[i]) for i in np.flatnonzero(sd[:-1] == 0)}
+    # Without an intercept, a constant term can stand in for one.
+    constant = {name: at for name, at in constant.items() if model.layout.intercept or at == 0}
+    withheld = why_withheld(model, unit * evaluations[-1].training_loss / rows, sd[-1], counts)
+    result = model.write_up(weights, scaling, withheld, constant)
+    result.n, result.held_out, result.left_out = rows, held_out.rows, counts.left_out
+    result.constant, result.learning_rate = constant, rate
+    result.history, result.loss = history, history[-1].loss
+    result.auc = result.auc_error = result.roc = None
+    if model.ranks_scores(scaling):
+        final = Evaluate(scaling, weights, scores.EDGES, _UNRANKED)
+        yield from _rank_finally(model, final, evaluations[-1], held_out, result)
+        history[-1].auc = known(result.auc)
+        result.warnings += why_unranked(result)
+    result.warnings += doubts(model, [e.training_loss for e in evaluations], list(constant), counts)
+    return result
+
+
+def _find_rate(model: ExactFedAvg, scaling: Scaling, counts: Split) -> Lead[float]:
+    curvature = (yield from ask(LargestCurvature(scaling))) / counts.training.rows
+    rate = 1 / (curvature + model.keys.proximal or 1)
+    several_steps = counts.logistic and model.keys.local_epochs > 1
+    return rate * _speed_up(counts.training) if several_steps else rate
+
+
+def _train(
+    model: ExactFedAvg, scaling: Scaling, rate: float
+) -> Lead[tuple[Floats, list[Evaluation], dict[int, Groups]]]:
+    """Each round evaluates the weights that it starts from, and the next query ranks them."""
+    server, ranks = Server(model.learner, model.keys.momentum), _UNRANKED
+    evaluations: list[Evaluation] = []
+    ranked: dict[int, Groups] = {}
+    for round in range(1, model.keys.rounds + 1):
+        total = yield from ask(Train(scaling, server.weights, scores.EDGES, ranks, round, rate))
+        evaluations.append(total.before)
+        _require_below(_RUNAWAY, evaluations, rate)
+        server.apply(total.update / max(total.rows, 1))
+        ranks, wanted = _UNRANKED, model.ranks_scores(scaling) and round > 1
+        if wanted and (groups := _groups_of_round(model, total.before, ranked.values())):
+            ranked[round - 1], ranks = groups, groups.ranks
+    evaluations.append((yield from ask(Evaluate(scaling, server.weights, scores.EDGES, ranks))))
+    _require_below(_WORSE, evaluations, rate)
+    return server.weights, evaluations, ranked
+
+
+def _require_spread(model: ExactFedAvg, mean: Floats, sd: Floats, counts: Split) -> Lead[None]:
+    rows, people, min_cell = counts.training.rows, counts.training.people, model.rules.min_cell
+    to_shares = Scaling(mean, np.where(sd > 0, sd, 1) * np.sqrt(rows), counts.logistic)
+    total = yield from ask(TrainingConcentration(to_shares, people))
+    if len(few := np.flatnonzero(is_concentrated(total, people, min_cell))):
+        raise AnalysisRefused(
+            f"Fewer than min_cell = {min_cell} of the people trained on all but determine "
+            f"{listing([model.layout.names[term] for term in few])}, so the model would show "
+            "their outcome. Check for a mistyped value or a missing code, take a logarithm, or "
+            "leave the term out."
+        )
+
+
+def _groups_of_round(
+    model: ExactFedAvg, found: Evaluation, earlier: Iterable[Groups]
+) -> Groups | None:
+    """Twice the size of the final model's, so that those do not differ little from them."""
+    min_cell = model.rules.min_cell
+    groups = Histogram(scores.EDGES, *found.histogram[[0, -1]]).grouped(2 * min_cell)
+    if groups is None or any(groups.differs_little(other, min_cell) for other in earlier):
+        return None
+    return groups
+
+
+def _rank_finally(
+    model: ExactFedAvg,
+    final: Evaluate,
+    found: Evaluation,
+    held_out: RowsCounted,
+    result: FedAvgResult,
+) -> Lead[None]:
+    """The AUC and the ROC curve, as far as there are people enough."""
+    min_cell, classes = model.rules.min_cell, held_out.class_rows
+    histogram = Histogram(final.edges, *found.histogram[[0, -1]])
+    groups = histogram.grouped(min_cell)
+    for _ in range(MOST_EVALUATIONS - 1):
+        edges = histogram.finer_edges(min_cell)
+        fine_enough = groups and groups.auc_error(classes) <= bins.WANTED_ERROR
+        if fine_enough or len(edges) == len(histogram.edges):
+            break
+        found = yield from ask(Evaluate(final.scaling, final.weights, edges, _UNRANKED))
+        histogram = Histogram(edges, *found.histogram[[0, -1]])
+        groups = histogram.grouped(min_cell)
+    if groups is None:
+        return
+    area = bins.auc_of((yield from ask(SumRanks(groups.ranks))), classes)
+    result.auc, result.auc_error = area, groups.auc_error(classes)
+    if len(edges := groups.curve_edges(area, classes, held_out.class_people, min_cell)):
+        by_class = yield from ask(CountClasses(final.scaling, final.weights, edges))
+        rows, people = by_class[:, 0], by_class[:, -1]
+        if len(ends := bins.merged_ends(rows, people, min_cell)) > 1:
+            merged = np.diff(np.cumsum(rows, axis=1)[:, ends], prepend=0)
+            result.roc = scores.roc(merged.ravel().astype(np.float64))
+
+
+def _require_below(factor: float, evaluations: list[Evaluation], rate: float) -> None:
+    first, last = evaluations[0].training_loss, evaluations[-1].training_loss
+    if last > factor * first:
+        raise AnalysisRefused(
+            f"The fit has diverged: after round {len(evaluations) - 1} the training loss is "
+            f"higher than at the start. Set learning_rate below {rate:.3g}, or lower momentum."
+        )
+
+
+def _speed_up(training: RowsCounted) -> float:
+    """A rare class flattens the loss, so a round must go further. Sites take it in safe steps."""
+    return max(1.0, float(np.sqrt(_RARE * training.rows / training.class_rows.min())))

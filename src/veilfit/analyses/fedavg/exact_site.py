@@ -1,0 +1,238 @@
+"""Everything that leaves a site in federated averaging without epsilon."""
+
+import math
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from veilfit.analyses.fedavg import scores
+from veilfit.analyses.fedavg.base import AtWeights, Scaled
+from veilfit.analyses.fedavg.exact_model import ExactFedAvg
+from veilfit.analyses.fedavg.learners import LinearLearner, Schedule
+from veilfit.analyses.fedavg.rows import SplitRows
+from veilfit.common.arrays import Floats, Ints
+from veilfit.privacy import concentration
+from veilfit.sealing import fixed
+from veilfit.sums import Counts, Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums.moments import MomentSums, PooledMoments
+
+# The final model's histogram, and then ever finer ones.
+MOST_EVALUATIONS = 4
+_MOST_SUBSTEPS = 1000
+_DIVERGED = (
+    "A site could not compute its part of a total. Its steward has been told why. If a value was "
+    "too large, the fit has diverged: lower learning_rate."
+)
+T = TypeVar("T")
+
+
+class TrainingMoments(Sum[PooledMoments], frozen=True):
+    opens = "the sum and sum of squares of each term and of the response, over the training rows"
+    total = MomentSums("columns")
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Any:
+        return [rows.training_columns()]
+
+
+class TrainingConcentration(Scaled[Ints], frozen=True):
+    """The scaling is the pooled mean, and the root of the sum of squares about it."""
+
+    opens = (
+        "if a few people may dominate a term: how many hold over 2% of its sum of squares in the "
+        "training rows, and their joint share in steps of 2%"
+    )
+    total = Counts(concentration.COUNTS_PER_TERM, "terms")
+    people: Annotated[int, msgspec.Meta(gt=0)]
+
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return int(model.rules.min_cell > 1)
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Ints:
+        x = rows.scaled(self.scaling)[0].x
+        counted = np.zeros((concentration.COUNTS_PER_TERM, model.width), np.int64)
+        for shares in rows.people(rows.parts[0]).blocks(lambda some: x[some] ** 2, model.width):
+            counted += concentration.count_shares(shares, self.people)
+        return counted
+
+
+class LargestCurvature(Scaled[float], frozen=True):
+    opens = "the size-weighted sum of the sites' largest curvatures, which sets the learning rate"
+    total = Reals()
+
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return int(model.finds_rate)
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> float:
+        x, curvature = rows.scaled(self.scaling)[0].x, 0.0
+        if len(x) and isinstance(model.learner, LinearLearner):
+            curvature = model.learner.curvature(x, self.scaling.logistic, model.keys.batch_size)
+        site.memory["curvature"] = np.array([curvature])
+        return len(x) * curvature
+
+
+class Evaluation(NamedTuple):
+    training_loss: Annotated[float, Reals()]
+    held_out_loss: Annotated[float, Reals()]
+    # Of the positives, in the histogram before this one.
+    summed_ranks: Annotated[float, Reals()]
+    histogram: Annotated[Ints, Counts("kinds", "bins")]
+
+
+class _Scored(AtWeights[T], frozen=True):
+    """A sum that holds a histogram of the held-out scores, if the model is a classifier."""
+
+    edges: Annotated[Floats, Reals("edges")]
+
+    def total_sizes(self, model: ExactFedAvg) -> Sizes:
+        return {"bins": (len(self.edges) + 1) * model.ranks_scores(self.scaling)}
+
+    def admit(self, model: ExactFedAvg, asked: Memory) -> None:
+        super().admit(model, asked)
+        require(len(self.edges) <= scores.MOST_EDGES and (np.diff(self.edges) > 0).all())
+
+    def histogram(self, model: ExactFedAvg, rows: SplitRows, which: Ints, found: Floats) -> Ints:
+        """Each bin's rows; then, with `cluster`, the people whose middle score lies in it."""
+        counted = [bins := np.searchsorted(self.edges, found)]
+        if model.keys.cluster is not None:
+            person = rows.people(which).of_row
+            sizes = np.bincount(person)
+            counted.append(bins[np.lexsort([bins, person])][np.cumsum(sizes) - 1 - sizes // 2])
+        return np.array([np.bincount(some, minlength=len(self.edges) + 1) for some in counted])
+
+
+class _Evaluated(_Scored[T], frozen=True):
+    # For each bin of the last histogram. Empty if their sum is not wanted.
+    ranks: Annotated[Floats, Reals("ranked")]
+
+    def admit(self, model: ExactFedAvg, asked: Memory) -> None:
+        super().admit(model, asked)
+        _admit_ranks(self.ranks, asked)
+        asked["bins"] = np.array([self.total_sizes(model)["bins"]])
+
+    def evaluate(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Evaluation:
+        losses = []
+        for x, y in rows.scaled(self.scaling):
+            found = model.learner.scores(self.weights, x)
+            losses.append(float(scores.losses(found, y, self.scaling.logistic).sum()))
+        summed_ranks, histogram = _summed_ranks(self.ranks, site), np.zeros(0, np.int64)
+        if model.ranks_scores(self.scaling):
+            # The positives' own histogram stays here, until the next query ranks its bins.
+            site.memory["positives"] = scores.histogram(found, y, self.edges)[len(self.edges) + 1 :]
+            histogram = self.histogram(model, rows, rows.parts[1], found)
+        return Evaluation(losses[0], losses[1], summed_ranks, histogram)
+
+
+class Train(_Evaluated["Train.Total"], frozen=True):
+    opens = (
+        "the size-weighted sum of the sites' updates, and the training and held-out loss; for a "
+        "classifier, a histogram of held-out scores that ignores class, and the positives' summed "
+        "ranks in the one before"
+    )
+    failure = _DIVERGED
+    round: int
+    rate: Annotated[float, msgspec.Meta(gt=0)]
+
+    class Total(NamedTuple):
+        rows: Annotated[int, Counts()]
+        update: Annotated[Floats, Reals("weights")]
+        before: Annotated[Evaluation, Evaluation]
+
+    total = Total
+
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return model.keys.rounds
+
+    def admit(self, model: ExactFedAvg, asked: Memory) -> None:
+        super().admit(model, asked)
+        model.admit_round(self.round, asked)
+        require(model.keys.learning_rate in (None, self.rate))
+        require(np.array_equal(self.edges, scores.EDGES))
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Total:
+        training, change = rows.scaled(self.scaling)[0], np.zeros(len(self.weights))
+        if trained := len(training.y) * model.is_selected(site, self.round):
+            change = model.learner.train(self.weights, training, self._schedule(model, site))
+        return self.Total(trained, trained * change, self.evaluate(model, rows, site))
+
+    def _schedule(self, model: ExactFedAvg, site: SiteContext) -> Schedule:
+        keys, parts = model.keys, 1
+        if model.finds_rate and (keys.local_epochs > 1 or keys.batch_size):
+            # The rate suits the pooled rows. Where a site's own loss bends more, it covers the
+            # same distance in smaller steps, or its local training would diverge.
+            bend = self.rate * site.memory["curvature"][0]
+            parts = max(1, math.ceil(min(bend / 1.5, _MOST_SUBSTEPS)))
+        return Schedule(
+            logistic=self.scaling.logistic,
+            rate=self.rate / parts,
+            epochs=keys.local_epochs * parts,
+            batch_size=keys.batch_size,
+            proximal=keys.proximal,
+            seed=self.round * fixed.MAX_SITES + site.number,
+        )
+
+
+class Evaluate(_Evaluated[Evaluation], frozen=True):
+    opens = (
+        "the final model's losses; for a classifier, a finer histogram of held-out scores that "
+        "ignores class, and the positives' summed ranks in the one before"
+    )
+    total, failure = Evaluation, _DIVERGED
+
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return MOST_EVALUATIONS
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Evaluation:
+        evaluation = self.evaluate(model, rows, site)
+        if "compared" not in site.memory:
+            site.memory["compared"] = np.ones(1)
+            model.compare_with_own(rows, self.scaling, self.weights, site)
+        return evaluation
+
+
+class SumRanks(Sum[float], frozen=True):
+    opens = "the summed ranks of the held-out positives under the final model, for its AUC"
+    total = Reals()
+    ranks: Annotated[Floats, Reals("ranked")]
+
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return int(model.may_rank)
+
+    def admit(self, model: ExactFedAvg, asked: Memory) -> None:
+        _admit_ranks(self.ranks, asked)
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> float:
+        return _summed_ranks(self.ranks, site)
+
+
+class CountClasses(_Scored[Ints], frozen=True):
+    opens = "the held-out rows of each class in a few wide bins of the score, for the ROC curve"
+    total = Counts(2, "kinds", "bins")
+
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return int(model.may_rank)
+
+    def admit(self, model: ExactFedAvg, asked: Memory) -> None:
+        super().admit(model, asked)
+        require(self.scaling.logistic)
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Ints:
+        (x, y), held_out = rows.scaled(self.scaling)[1], rows.parts[1]
+        found = model.learner.scores(self.weights, x)
+        return np.array(
+            [self.histogram(model, rows, held_out[y == c], found[y == c]) for c in (0, 1)]
+        )
+
+
+def _admit_ranks(ranks: Floats, asked: Memory) -> None:
+    require(len(ranks) in (0, *asked.get("bins", ())))
+
+
+def _summed_ranks(ranks: Floats, site: SiteContext) -> float:
+    return float(ranks @ site.memory["positives"]) if len(ranks) else 0.0

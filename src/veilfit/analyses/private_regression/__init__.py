@@ -1,0 +1,1 @@
+"""Regression with epsilon: a survey of the columns, and then a search on noisy scores."""

@@ -1,0 +1,42 @@
+"""Joins a family to the regression's two halves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from veilfit.analyses.kind import Kind
+from veilfit.analyses.regression.family import Family
+from veilfit.analyses.regression.keys import RegressionKeys
+from veilfit.analyses.regression.lead import lead
+from veilfit.analyses.regression.model import Regression
+from veilfit.analyses.regression.options import AssignFolds, WeightedMoments
+from veilfit.analyses.regression.sums import Concentration, Moments
+from veilfit.analyses.regression.view import RegressionView
+from veilfit.common.errors import PlanError
+from veilfit.plan.columns import Dictionary
+from veilfit.plan.schema import Plan
+
+
+def family_kind(
+    keys: type[RegressionKeys],
+    family: Callable[[Any, Dictionary], Family],
+    view: type[RegressionView[Any]],
+) -> Kind:
+    return Kind(keys, partial(_build, family), view)
+
+
+def _build(
+    make: Callable[[Any, Dictionary], Family], keys: RegressionKeys, plan: Plan
+) -> Regression:
+    family = make(keys, plan.columns)
+    if keys.solver == "admm" and (family.extras or family.predictors > 1):
+        raise PlanError(
+            f'A {keys.model} model is fitted by Newton\'s method. Remove solver = "admm".'
+        )
+    if keys.screen and family.predictors > 1:
+        raise PlanError(f"A {keys.model} model has no one score for a term. Use l1, not screen.")
+    sums: list[Any] = [Moments, Concentration, WeightedMoments, AssignFolds, family.screen]
+    sums += [family.score, family.proposal] * family.asks_plain_scores
+    sums += [family.held_out_loss, *filter(None, [family.score_products])]
+    sums += family.other_sums
+    return Regression(keys, plan, family).with_halves(sums, partial(lead, family))

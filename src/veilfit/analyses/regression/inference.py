@@ -1,0 +1,62 @@
+"""Intervals and tests, from coefficients and their covariance."""
+
+import math
+
+import numpy as np
+from scipy import linalg, special
+
+from veilfit.analyses.regression.result import FTest
+from veilfit.common.arrays import Floats
+from veilfit.display.result import Estimate, Test
+from veilfit.numerics import exact
+
+# With fewer, a sandwich is too unsteady for any interval.
+LEAST_CLUSTERS = 10
+
+
+def inverse(matrix: Floats) -> Floats:
+    try:
+        return np.asarray(linalg.cho_solve(linalg.cho_factor(matrix), np.eye(len(matrix))))
+    except (linalg.LinAlgError, ValueError):
+        return exact.inverse(matrix)
+
+
+def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Estimate]:
+    """95% intervals and p-values: by Student's t if `df` is given, else normal. NaN is withheld."""
+    with np.errstate(all="ignore"):
+        below = -np.abs(estimates / errors)
+    if df is None:
+        reach, tail = float(special.ndtri(0.975)), special.ndtr(below)
+    else:
+        reach, tail = float(special.stdtrit(df, 0.975)), special.stdtr(df, below)
+    columns = estimates, errors, estimates - reach * errors, estimates + reach * errors, 2 * tail
+    rows = np.column_stack(columns).tolist()
+    return [Estimate(*(None if math.isnan(value) else value for value in row)) for row in rows]
+
+
+def chi_squared(statistic: float | Floats, df: int) -> Test | None:
+    if df < 1:
+        return None
+    statistic = max(float(statistic), 0.0)
+    return Test(statistic, df, float(special.chdtrc(df, statistic)))
+
+
+def wald_test(beta: Floats, covariance: Floats, df_residual: int | None = None) -> Test | None:
+    """Referred to F if `df_residual` is given. None if the covariance is singular."""
+    if not (covariance.diagonal() > 0).all():
+        return None
+    errors = np.sqrt(covariance.diagonal())
+    correlation, z = covariance / np.outer(errors, errors), beta / errors
+    if len(z) and np.linalg.eigvalsh(correlation)[0] < 1e-12:
+        return None
+    test = chi_squared(z @ inverse(correlation) @ z, len(beta))
+    if test and df_residual and (by_f := f_test(test, df_residual)):
+        test.p, test.df_residual = by_f.p, df_residual
+    return test
+
+
+def f_test(wald: Test | None, df_residual: int) -> FTest | None:
+    if wald is None or wald.chisq is None:
+        return None
+    f = wald.chisq / wald.df
+    return FTest(f, wald.df, df_residual, float(special.fdtrc(wald.df, df_residual, f)))

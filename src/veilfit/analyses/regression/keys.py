@@ -1,0 +1,64 @@
+"""The keys that every regression takes."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from veilfit.plan.keys import FormulaKeys, NotNegative, Positive
+
+FOLDS = 10
+
+
+class RegressionKeys(FormulaKeys):
+    l1: NotNegative | Literal["cv", "1se"] = 0.0
+    l2: NotNegative = 0.0
+    folds: Annotated[int, Field(ge=3, le=20)] | None = None
+    unpenalized: list[str] | None = None
+    standardize: bool = True
+    screen: Annotated[int, Field(ge=1)] | None = None
+    solver: Literal["newton", "admm"] = "newton"
+    rho: Positive | None = None
+    tolerance: Positive | None = None
+    max_iterations: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    weights: str | None = None
+    robust: bool | None = None
+
+    @field_validator("l1", mode="before")
+    @classmethod
+    def _number_or_cv(cls, l1: object) -> object:
+        if isinstance(l1, str) and l1 not in ("cv", "1se"):
+            raise ValueError(f'should be a number, "cv" or "1se", but is {l1!r:.60}')
+        return l1
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> "RegressionKeys":
+        for key in ("rho", "tolerance"):
+            if self.solver != "admm" and getattr(self, key) is not None:
+                raise ValueError(f'sets {key}, which only solver = "admm" uses')
+        if self.folds is not None and not self.cross_validated:
+            raise ValueError('sets folds, which only l1 = "cv" and l1 = "1se" use')
+        if self.unpenalized and not (self.penalized or self.screen):
+            raise ValueError("sets unpenalized, but none of l1, l2 and screen")
+        if self.cluster is not None and self.robust is False:
+            raise ValueError("sets cluster, which makes errors robust, and robust = false")
+        return self
+
+    @property
+    def penalized(self) -> bool:
+        return bool(self.l1 or self.l2)
+
+    @property
+    def cross_validated(self) -> bool:
+        return isinstance(self.l1, str)
+
+    @property
+    def penalizes_intercept(self) -> bool:
+        return False
+
+
+class GlmKeys(RegressionKeys):
+    penalize_intercept: bool = False
+
+    @property
+    def penalizes_intercept(self) -> bool:
+        return self.penalize_intercept and self.penalized

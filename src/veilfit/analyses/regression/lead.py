@@ -1,0 +1,109 @@
+"""The lead's half of a regression: fit the model beside those that test it, and write it up."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from veilfit.analyses.regression import terms
+from veilfit.analyses.regression.crossvalidation import cross_validate
+from veilfit.analyses.regression.family import Family, Fit, Objective
+from veilfit.analyses.regression.fitting import Fitter, pool, refuse_concentrated
+from veilfit.analyses.regression.model import Regression
+from veilfit.analyses.regression.result import RegressionResult
+from veilfit.analyses.regression.write_up import WriteUp
+from veilfit.common.errors import AnalysisRefused
+from veilfit.numerics.newton import MAX_HESSIAN_TERMS, Finish, TooManyActive
+from veilfit.numerics.problem import NoStart, Solution
+from veilfit.sums import Inputs, Lead, Sum, together
+
+
+def lead(family: Family, model: Regression, inputs: Inputs) -> Lead[RegressionResult]:
+    pooled = yield from pool(model, inputs)
+    if pooled.counts.concentrated:
+        yield from refuse_concentrated(model, pooled)
+    try:
+        return (yield from _analyse(Fitter(model, family, pooled)))
+    except NoStart:
+        raise AnalysisRefused(Sum.failure) from None
+    except TooManyActive:
+        raise AnalysisRefused(
+            f"Over {MAX_HESSIAN_TERMS:,} terms are non-zero, which makes the Hessian too "
+            'large to send. Raise l1, set screen, or use solver = "admm".'
+        ) from None
+
+
+def _analyse(fitter: Fitter) -> Lead[RegressionResult]:
+    model, family, pooled, keys = fitter.model, fitter.family, fitter.pooled, fitter.model.keys
+    everything, varying = yield from fitter.standardize()
+    reported, references = everything.terms, {}
+    if model.screens:
+        reported = yield from fitter.screen(everything, varying)
+    elif not keys.penalized:
+        rows = pooled.counts.rows
+        references = terms.moved_references(
+            model.layout, rows, rows * pooled.mean[model.intercept :]
+        )
+        reported = np.delete(
+            reported, terms.reference_columns(model.layout, references) + model.intercept
+        )
+    basis = everything.subset(np.intersect1d(reported, varying))
+    objective = yield from family.objective(basis, pooled)
+
+    validated, without = None, {}
+    if isinstance(keys.l1, str):
+        validated = yield from cross_validate(fitter, objective, everything, varying)
+        solution = validated.path[validated.chosen]
+    elif keys.penalized:
+        solution = yield from fitter.solve(objective, keys.l1, keys.l2)
+    else:
+        smaller = _smaller_fits(fitter, objective)
+        solution, *rest = yield from together([fitter.solve(objective), *smaller.values()])
+        without = dict(zip(smaller, rest, strict=True))
+
+    fit = _without_aliased(fitter, objective, solution, without)
+    write_up = WriteUp(fitter, fit, basis, reported, references, validated)
+    yield from together([family.conclude(fit, write_up.result), _ask_score_products(family, fit)])
+    return write_up.finish()
+
+
+def _ask_score_products(family: Family, fit: Fit) -> Lead[None]:
+    if fit.robust and family.score_products:
+        fit.score_products = yield from fit.at_estimate(family.score_products)
+
+
+def _smaller_fits(fitter: Fitter, objective: Objective) -> dict[int | None, Lead[Solution]]:
+    model = fitter.model
+    fits: dict[int | None, Lead[Solution]] = {None: fitter.solve_null(objective)}
+    owner = terms.owners(model.layout, objective.basis.terms)
+    for number, term in enumerate(model.wide_terms * model.refits_terms, 1):
+        smaller = replace(objective, basis=objective.basis.subset(owner != term), number=number)
+        fits[term] = fitter.solve(smaller, finish=Finish.NEAR)
+    return fits
+
+
+def _without_aliased(
+    fitter: Fitter, objective: Objective, solution: Solution, without: dict[int | None, Solution]
+) -> Fit:
+    model, count = fitter.model, len(objective.basis.terms)
+    kept = np.isin(np.arange(count), solution.aliased, invert=True)
+    free = np.flatnonzero(fitter.by_parameter(kept, of_extras=True))
+    if len(free) + len(solution.aliased) != len(solution.theta):
+        raise AnalysisRefused(
+            f"These rows leave a parameter of the {model.kind} model open. Use a simpler model."
+        )
+    information = None
+    if solution.curvature and not model.keys.penalized:
+        information = solution.curvature.hessian[np.ix_(free, free)]
+    pseudo = bool(model.keys.cluster or fitter.pooled.average("fractional weight"))
+    return Fit(
+        replace(objective, basis=objective.basis.subset(kept)),
+        fitter.pooled,
+        solution,
+        solution.theta[free],
+        solution.loss,
+        information,
+        pseudo_likelihood=pseudo,
+        robust=model.may_be_robust and bool(pseudo or model.keys.robust),
+        without=without,
+        dispersion=1 / objective.basis.weight,
+    )

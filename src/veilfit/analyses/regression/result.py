@@ -1,0 +1,89 @@
+"""A regression's entry in the result."""
+
+import msgspec
+
+from veilfit.display.result import UNSET, Estimate, Figure, Maybe, Part, Result, Test
+
+
+class Tests(msgspec.Struct):
+    likelihood_ratio: Test | None = None
+    wald: Test | None = None
+
+
+class FTest(Part):
+    f: Figure
+    df: int
+    df_residual: int
+    p: Figure
+
+
+class TermColumns(msgspec.Struct):
+    """A term of the formula."""
+
+    name: str
+    variables: list[str]
+    coefficients: list[str]
+    reference: str | None
+
+
+class CrossValidation(Part):
+    l1: list[float]
+    error: list[Figure]
+    se: list[Figure]
+    nonzero: list[int]
+    chosen: float
+    within_one_se: float
+    folds: int
+
+
+class AdmmTrace(msgspec.Struct):
+    paths: dict[str, list[Figure]] = {}
+    primal: list[Figure] = []
+    dual: list[Figure] = []
+    rho: Maybe[list[float] | float] = UNSET
+
+
+class RegressionResult(Result, kw_only=True):
+    """A family may add its own keys in a subclass."""
+
+    formula: str | None = None
+    outcome: str | None = None
+    # Of a private fit, if it is not the model's usual one.
+    method: str | None = None
+    trials: int | None = None
+    clusters: int | None = None
+    solver: str | None = None
+    rho: float | None = None
+    iterations: int | None = None
+    converged: bool | None = None
+
+    coefficients: dict[str, Estimate]
+    covariance: list[list[Figure]] | None = None
+    # Intervals use Student's t on this many degrees of freedom, if it is given.
+    t_df: int | None = None
+    se_type: str | None = None
+    terms: list[TermColumns] | None = None
+    # What has no estimate: see docs/regression.md.
+    separated: list[str] | None = None
+    constant: dict[str, float] | None = None
+    unseen: list[dict[str, str]] | None = None
+
+    tests: Tests | None = None
+    term_tests: dict[str, Tests] | None = None
+    f_test: Maybe[FTest] = UNSET
+    loglik: Maybe[float] = UNSET
+    deviance: Maybe[float] = UNSET
+    null_deviance: Maybe[float] = UNSET
+    aic: Maybe[float] = UNSET
+    df_residual: int | None = None
+    sigma: Figure = None
+    r_squared: Figure = None
+    adjusted_r_squared: Figure = None
+
+    l1: float | None = None
+    l2: float | None = None
+    nonzero: int | None = None
+    screened_from: int | None = None
+    cv: CrossValidation | None = None
+    path: dict[str, list[Figure]] | None = None
+    admm: AdmmTrace | None = None

@@ -1,0 +1,1 @@
+"""Table 1: a cohort's characteristics, by group."""

@@ -1,0 +1,180 @@
+"""Everything that leaves a site for an exact Table 1: counts first, and then sums and brackets."""
+
+from collections import Counter
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from veilfit.analyses.table1 import few_values, quartiles
+from veilfit.analyses.table1.blocks import Blocks, form_blocks
+from veilfit.analyses.table1.model import BaselineModel, Cohort, Table1Keys
+from veilfit.analyses.table1.withholding import hide_groups
+from veilfit.common.arrays import Bools, Floats, Ints
+from veilfit.data.table import Table
+from veilfit.plan.schema import Plan
+from veilfit.privacy.rules import GateCounts
+from veilfit.sealing import fixed
+from veilfit.sealing.fixed import Slots
+from veilfit.sums import Counts, Flags, Memory, Reals, SiteContext, Sum, require
+from veilfit.sums.fields import UNCOUNTED
+from veilfit.sums.moments import PooledMoments, SeparateMoments
+
+T = TypeVar("T")
+
+
+class Table1(BaselineModel):
+    # Each party sets these itself as it passes the gate, so none of them is the lead's word.
+    group_sizes: Ints
+    unlisted: Bools
+    present: dict[int, Ints]
+    blocks: dict[int, Blocks]
+
+    def __init__(self, keys: Table1Keys, plan: Plan) -> None:
+        super().__init__(keys, plan)
+        self.numbers = [
+            index for index, variable in enumerate(self.variables) if not variable.levels
+        ]
+        self.usual_rounds = 6 if self.numbers else 1
+        self.sizes = {"groups": len(self.groups), "blocks": len(self.groups) + 1}
+        self.sizes["levels"] = sum(len(variable.levels) for variable in self.variables)
+        self.sizes["numbers"] = len(self.numbers)
+
+    @property
+    def cautions(self) -> list[str]:
+        return [
+            "So that each site can keep small groups out of the sums, every party sees each "
+            "group's size and how many in it have a value of each number, however few."
+        ]
+
+    def prepare(self, table: Table) -> Cohort:
+        return self.read(table, self.dictionary)
+
+    def gate_counts(self, rows: Cohort) -> Slots:
+        """Also each group's size, and how many in it have a value of each number."""
+        counted = [rows.group, *(rows.group[~np.isnan(rows.values[i])] for i in self.numbers)]
+        counts = [np.bincount(groups, minlength=len(self.groups)) for groups in counted]
+        return np.concatenate([super().gate_counts(rows), fixed.encode_integers(counts)])
+
+    def pass_gate(self, sites: int, total: Slots) -> GateCounts:
+        common, by_group = np.split(total, [-len(self.groups) * (1 + len(self.numbers))])
+        counts, min_cell = super().pass_gate(sites, common), self.rules.min_cell
+        self.group_sizes, *present = fixed.decode_counts(by_group).reshape(-1, len(self.groups))
+        self.unlisted = hide_groups(self.group_sizes, min_cell)
+        self.present = dict(zip(self.numbers, present, strict=True))
+        self.blocks = {
+            index: form_blocks(self.group_sizes, known, self.unlisted, min_cell)
+            for index, known in self.present.items()
+        }
+        return counts
+
+    def ascending(self, rows: Cohort, index: int, group: int) -> Floats:
+        """A number's values in a group. The group after the last one is everyone."""
+        if (index, group) not in rows.ascending:
+            values = rows.values[index]
+            values = values[rows.group == group] if group < len(self.groups) else values
+            rows.ascending[index, group] = np.sort(values[~np.isnan(values)])
+        return rows.ascending[index, group]
+
+    def block(self, rows: Cohort, index: int, block: int) -> Floats:
+        members = np.flatnonzero(self.blocks[index].of_group == block).tolist()
+        return np.concatenate([np.zeros(0), *(self.ascending(rows, index, g) for g in members)])
+
+
+class Tabulate(Sum["Tabulate.Total"], frozen=True):
+    opens = (
+        "in each group, small cells included: each level's count; for each number, how many values "
+        "are not zero and, if it has four values at most, how often each occurs; how many decimal "
+        "places each number has"
+    )
+
+    class Total(NamedTuple):
+        levels: Annotated[Ints, Counts("levels", "groups")]
+        # Whether 0, 1, ... decimal places fail to write a number.
+        too_few_places: Annotated[Bools, Flags("numbers", 1 + quartiles.MOST_DECIMALS)]
+        # Uncounted unless the number is always 0 or 1.
+        ones: Annotated[Ints, Counts("numbers", "groups")]
+        not_zero: Annotated[Ints, Counts("numbers", "blocks")]
+        by_value: Annotated[Ints, Counts("numbers", "blocks", *few_values.SHAPE)]
+
+    total = Total
+
+    def at_site(self, model: Table1, rows: Cohort, site: SiteContext) -> Total:
+        groups, levels = len(model.groups), [np.zeros(0, np.int64)]
+        for variable, values in zip(model.variables, rows.values, strict=True):
+            if variable.levels:
+                places = (values * groups + rows.group)[~np.isnan(values)].astype(np.int64)
+                levels.append(np.bincount(places, minlength=len(variable.levels) * groups))
+        fits, ones, not_zero, by_value = [], [], [], []
+        for index in model.numbers:
+            everyone = model.ascending(rows, index, groups)
+            fits.append(quartiles.fits_decimals(everyone))
+            counts = np.bincount(rows.group[rows.values[index] == 1], minlength=groups)
+            ones.append(np.where(np.isin(everyone, [0, 1]).all(), counts, UNCOUNTED))
+            # A handful of people have few values in any column, and hashes would tell which.
+            large = model.blocks[index].people >= 2 * model.rules.min_cell
+            for block, counted in enumerate(large | few_values.are_few(everyone)):
+                values = model.block(rows, index, block)
+                not_zero.append(np.count_nonzero(values))
+                by_value.append(np.where(counted, few_values.site_counts(values), UNCOUNTED))
+        counted_numbers = (np.array(part, np.int64) for part in (ones, not_zero, by_value))
+        return self.Total(np.concatenate(levels), ~np.array(fits, bool), *counted_numbers)
+
+
+class _ByPlace(Sum[T], frozen=True):
+    """At each position, a number and one of its groups or blocks."""
+
+    variable: Annotated[Ints, Counts("n")]
+    place: Annotated[Ints, Counts("n")]
+
+    @property
+    def positions(self) -> list[tuple[int, int]]:
+        return list(zip(self.variable.tolist(), self.place.tolist(), strict=True))
+
+    def require_places(self, model: Table1, most: int) -> None:
+        """None may come more than `most` times."""
+        require(
+            np.isin(self.variable, model.numbers).all() and (self.place <= len(model.groups)).all()
+        )
+        require(0 < max(Counter(self.positions).values(), default=0) <= most)
+
+
+class Summarise(_ByPlace[list[PooledMoments]], frozen=True):
+    opens = "each number's sum and sum of squares, in groups where min_cell people have a value"
+    total = SeparateMoments("n")
+
+    @classmethod
+    def allowed(cls, model: Table1) -> int:
+        return int(bool(model.numbers))
+
+    def admit(self, model: Table1, asked: Memory) -> None:
+        self.require_places(model, most=1)
+        require(all(model.blocks[index].people[block] for index, block in self.positions))
+
+    def at_site(self, model: Table1, rows: Cohort, site: SiteContext) -> Any:
+        return [model.block(rows, *position) for position in self.positions]
+
+
+class Narrow(_ByPlace[Ints], frozen=True):
+    opens = (
+        "counts of values below cuts that narrow in on medians and quartiles, in groups where "
+        "twice min_cell people have a value"
+    )
+    total = Counts("n", quartiles.CUTS)
+    low: Annotated[Floats, Reals("n")]
+    high: Annotated[Floats, Reals("n")]
+
+    @classmethod
+    def allowed(cls, model: Table1) -> int:
+        return quartiles.ROUNDS * bool(model.numbers)
+
+    def admit(self, model: Table1, asked: Memory) -> None:
+        self.require_places(model, quartiles.BRACKETS)
+        for index, group in self.positions:
+            require(
+                quartiles.allowed(int(model.blocks[index].assured[group]), model.rules.min_cell)
+            )
+
+    def at_site(self, model: Table1, rows: Cohort, site: SiteContext) -> Ints:
+        cuts = map(quartiles.cuts_between, self.low, self.high)
+        values = (model.ascending(rows, *position) for position in self.positions)
+        return np.array(list(map(quartiles.counts_up_to, values, cuts)))

@@ -1,0 +1,1 @@
+"""The Python face: rehearsals, and fits as objects."""

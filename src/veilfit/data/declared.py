@@ -1,0 +1,50 @@
+"""A private analysis uses only what its plan declares: a level drafted from rows is exact."""
+
+import tomli_w
+
+from veilfit.common.errors import PlanError, listing
+from veilfit.data.uses import Uses
+from veilfit.plan.columns import UNDECLARED, Column
+from veilfit.plan.keys import FormulaKeys
+from veilfit.plan.schema import Plan
+
+_MOST_LEVELS_SHOWN = 50
+
+
+def without_private_drafts(written: Plan, completed: Plan) -> Plan:
+    """The completed plan, less what was drafted for private analyses. Refuses if they need it."""
+    private, exact = Uses(), Uses()
+    for analysis in completed.analysis:
+        if isinstance(analysis, FormulaKeys):
+            (exact if analysis.epsilon is None else private).add(analysis)
+    columns, needed = dict(completed.columns), {}
+    for name in private.columns:
+        declared, drafted = written.columns.get(name, UNDECLARED), columns.get(name, UNDECLARED)
+        # 0 and 1 are a format, and no fact about a person.
+        if drafted.categories in (declared.categories, [0, 1]):
+            continue
+        if drafted.levels or name in private.factors or name in exact.columns:
+            needed[name] = drafted
+        elif name in written.columns:
+            columns[name] = declared
+        else:
+            del columns[name]
+    if needed:
+        raise PlanError(
+            f"With epsilon, the plan must declare the levels of {listing(list(map(repr, needed)))}"
+            ", since a level drafted from the rows can show one person. Under [columns], list "
+            "those that are known without the rows. These rows would need: "
+            + "; ".join(_line(name, column) for name, column in needed.items())
+        )
+    return completed.model_copy(update={"columns": columns})
+
+
+def _line(name: str, column: Column) -> str:
+    shown = [_toml({"x": level}).removeprefix("x = ") for level in column.categories]
+    key = _toml({name: 0}).removesuffix(" = 0")
+    kind = "levels" if column.levels else "values"
+    return f"{key} = {{ {kind} = [{listing(shown, _MOST_LEVELS_SHOWN)}] }}"
+
+
+def _toml(entry: dict[str, object]) -> str:
+    return tomli_w.dumps(entry).strip()

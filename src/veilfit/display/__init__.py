@@ -1,0 +1,1 @@
+"""Tables, figures and the words around them. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""Arithmetic and minimisers that know no model and no protocol."""

@@ -1,0 +1,174 @@
+"""One site's table against a plan: the usable rows and every problem. Nothing is sent."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from veilfit.analyses import build_models
+from veilfit.common.errors import DataError, PlanError, VeilfitError, listing
+from veilfit.common.text import printable
+from veilfit.data import cells
+from veilfit.data.draft import complete_plan, with_predictors
+from veilfit.data.plausible import require_plausible
+from veilfit.data.table import SourceLost, Table
+from veilfit.data.uses import Uses
+from veilfit.plan.columns import UNDECLARED, Column, Dictionary, Level, LevelFinder
+from veilfit.plan.keys import FormulaKeys, blamed_on
+from veilfit.plan.schema import Plan
+from veilfit.privacy.bounds import clipping_problems
+from veilfit.sums import FormulaModel, Model
+from veilfit.sums.chunks import Prepared
+
+MOST_PRINTED = 200
+# Where a column is absent, the others are checked on this many rows at most.
+_STAND_IN_ROWS = 1_000_000
+
+
+@dataclass
+class Checked:
+    rows: int
+    # By analysis. None where a problem leaves the number unknown.
+    usable: dict[str, int | None] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+def check(plan: Plan, models: Sequence[Model[Any]], table: Table) -> Checked:
+    checked = Checked(table.row_count, remarks=list(table.origin.notes))
+    for model in models:
+        _check_one(plan, model, table, checked)
+    return _without_repeats(checked)
+
+
+def check_draft(plan: Plan, table: Table) -> Checked:
+    """The same for a plan whose dictionary may be incomplete. This table fills the gaps."""
+    checked = Checked(table.row_count, remarks=list(table.origin.notes))
+    for analysis in plan.analysis:
+        try:
+            with blamed_on(analysis):
+                analysis = with_predictors(analysis, [table])
+                uses = Uses()
+                if isinstance(analysis, FormulaKeys):
+                    uses.add(analysis)
+            alone = plan.model_copy(update={"analysis": [analysis]})
+            drafted = complete_plan(alone, [_with_stand_ins(table, list(uses.columns), {})])
+            dictionary = drafted.columns | _room_for_other_sites(drafted, plan, uses, checked)
+            (model,) = build_models(drafted.model_copy(update={"columns": dictionary}))
+        except (PlanError, DataError) as error:
+            checked.usable[analysis.name] = None
+            checked.problems.append(str(error))
+        else:
+            analyses = [analysis if a.name == analysis.name else a for a in plan.analysis]
+            whole = plan.model_copy(update={"columns": dictionary, "analysis": analyses})
+            _check_one(whole, model, table, checked)
+            checked.problems += map(str, clipping_problems(drafted, table))
+    return _without_repeats(checked)
+
+
+def print_checked(checked: Checked) -> None:
+    for name, usable in checked.usable.items():
+        count = "an unknown number" if usable is None else f"{usable:,}"
+        print(printable(f"Analysis {name!r}: {count} of {checked.rows:,} rows are usable."))
+    for label, texts in (("Note", checked.remarks), ("Problem", checked.problems)):
+        for text in texts[:MOST_PRINTED]:
+            print(f"{label}: {printable(text)}")
+        if len(texts) > MOST_PRINTED:
+            print(f"{label}: {len(texts) - MOST_PRINTED:,} more are not shown.")
+
+
+def _check_one(plan: Plan, model: Model[Any], table: Table, checked: Checked) -> None:
+    dictionary = model.layout.dictionary if isinstance(model, FormulaModel) else {}
+    lacking = _lacking(table, model.columns)
+    checked.problems += map(str, lacking.values())
+    checked.usable[model.name] = None
+    problems: list[DataError] = []
+    try:
+        complete = _with_stand_ins(table, model.columns, dictionary).gathering(problems)
+        rows = Prepared(model, complete)
+        require_plausible(complete, plan, model.name, model.columns)
+    except SourceLost:
+        raise
+    except DataError as error:
+        problems.append(error)
+    else:
+        if not lacking:
+            checked.usable[model.name] = len(rows)
+            remarks = [*rows.remarks(), *_labelled_numbers(table, model.columns, dictionary)]
+            if blank := rows.why_empty():
+                remarks.append(f"no row is usable, for lack of values in {listing(blank)}.")
+            checked.remarks += [f"Analysis {model.name!r}: {remark}" for remark in remarks]
+    # What is said of a stand-in is not about the steward's rows.
+    made_up = re.compile("|".join(rf"(?<![\w.]){re.escape(name)}(?!\.?\w)" for name in lacking))
+    texts = map(str, problems)
+    checked.problems += [t for t in texts if not (lacking and made_up.search(t.partition(": ")[2]))]
+
+
+def _lacking(table: Table, names: Sequence[str]) -> dict[str, VeilfitError]:
+    """The columns that are absent or doubled."""
+    found: dict[str, VeilfitError] = {}
+    for name in names:
+        # Looking for a near name is slow, and a wrong file may lack thousands.
+        if len(table.matches(name)) != 1 and len(found) < MOST_PRINTED // 4:
+            try:
+                table.positions([name])
+            except DataError as error:
+                found[name] = error
+    return found
+
+
+def _with_stand_ins(table: Table, names: Sequence[str], dictionary: Dictionary) -> Table:
+    """A valid constant in place of each lacking column, so that the others can be checked."""
+    if not (lacking := [name for name in names if len(table.matches(name)) != 1]):
+        return table
+    doubled = {position for name in lacking for position in table.matches(name)}
+    frame = table.head(_STAND_IN_ROWS).frame
+    frame = frame.take([p for p in range(frame.shape[1]) if p not in doubled], axis=1)
+    constants = {name: (dictionary.get(name, UNDECLARED).categories or [1])[0] for name in lacking}
+    return table.with_frame(pd.concat([frame, pd.DataFrame(constants, frame.index)], axis=1))
+
+
+def _room_for_other_sites(
+    drafted: Plan, plan: Plan, uses: Uses, checked: Checked
+) -> dict[str, Column]:
+    """Drafted levels, and those that the formula needs and only other sites may hold."""
+    roomy = {}
+    for name in uses.columns:
+        column = drafted.columns.get(name, UNDECLARED)
+        if plan.columns.get(name, UNDECLARED).categories:
+            continue
+        if column.levels:
+            checked.remarks.append(
+                f"The plan lists no levels for {name!r}, so any text passes. This table has "
+                f"{listing(column.levels)}."
+            )
+        if column.levels or name in uses.texts:
+            held = LevelFinder(column.categories)
+            compared = [text for text in uses.texts.get(name, ()) if held.find(text) is None]
+            levels: list[Level] = [*dict.fromkeys(compared), *column.categories]
+            update = {"levels": levels + ["another level"] * (len(levels) < 2), "values": None}
+            roomy[name] = column.model_copy(update=update)
+        elif name in uses.factors and len(values := column.values or []) < 2:
+            others = [number for number in (0, 1) if number not in values]
+            roomy[name] = column.model_copy(update={"values": [*values, *others][:2]})
+    return roomy
+
+
+def _labelled_numbers(table: Table, names: Sequence[str], dictionary: Dictionary) -> list[str]:
+    """A label on one value of a measurement often marks a code for "unknown"."""
+    remarks = []
+    for name in names:
+        column = dictionary.get(name, UNDECLARED)
+        if (labels := table.labels(name)) and not column.categories:
+            held = cells.distinct(table, name, column).cells
+            if found := [f"{cell:g} is {labels[cell]!r}" for cell in held if cell in labels]:
+                remarks.append(f"{name!r} is read as numbers, though {listing(found, 4)}.")
+    return remarks
+
+
+def _without_repeats(checked: Checked) -> Checked:
+    checked.problems = list(dict.fromkeys(checked.problems))
+    checked.remarks = list(dict.fromkeys(checked.remarks))
+    return checked

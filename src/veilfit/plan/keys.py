@@ -1,0 +1,88 @@
+"""The keys that several kinds of analysis share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from veilfit.common.errors import PlanError
+from veilfit.plan.budget import PrivacyKeys
+from veilfit.plan.columns import Section
+from veilfit.plan.formula import Formula, expand
+from veilfit.plan.syntax import Node
+from veilfit.plan.variables import only_argument
+
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+
+
+class _Named(Section):
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    model: str
+
+
+class AnalysisKeys(PrivacyKeys, _Named):
+    pass
+
+
+class FormulaKeys(AnalysisKeys):
+    formula: str
+    predictors: list[str] | None = None
+    cluster: str | None = None
+
+    # What the left of the formula is to the model, if it is an outcome at all.
+    outcome: ClassVar[Literal["number", "binary", "ordered", "unordered"] | None] = "number"
+
+    @property
+    def category_columns(self) -> list[str]:
+        """The columns that the analysis takes as categories, with or without C()."""
+        left = self.expanded.response
+        if self.outcome in ("ordered", "unordered") and left and left.kind == "column":
+            return [left.value]
+        return []
+
+    @property
+    def expanded(self) -> Formula:
+        formula = expand(self.formula, None if self.predictors is None else tuple(self.predictors))
+        if formula.trials and (
+            self.outcome != "binary" or self.epsilon or "weights" in self.role_columns
+        ):
+            raise PlanError(
+                'cbind() is the outcome of model = "logistic" without epsilon. Its counts are the '
+                "weights, so the analysis takes no others."
+            )
+        return formula
+
+    @property
+    def role_columns(self) -> dict[str, str]:
+        """The columns that keys other than `formula` name, by key."""
+        named = {key: getattr(self, key, None) for key in ("weights", "cluster", "holdout")}
+        return {key: column for key, column in named.items() if isinstance(column, str)}
+
+
+class GroupedKeys(FormulaKeys):
+    """An analysis that describes groups of rows, and has no outcome to model."""
+
+    outcome: ClassVar[None] = None
+
+    @property
+    def grouping(self) -> list[Node]:
+        """What splits the rows into groups. It is categorical, with or without C()."""
+        return [only_argument(n) if n.calls("C", "factor") else n for n in self.grouped_by()]
+
+    @property
+    def category_columns(self) -> list[str]:
+        return [node.value for node in self.grouping if node.kind == "column"]
+
+    def grouped_by(self) -> list[Node]:
+        raise NotImplementedError
+
+
+@contextmanager
+def blamed_on(analysis: AnalysisKeys) -> Iterator[None]:
+    """Names the analysis in any PlanError."""
+    try:
+        yield
+    except PlanError as error:
+        raise PlanError(f"Analysis {analysis.name!r}: {error}") from None
