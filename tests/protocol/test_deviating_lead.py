@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from support import cohort, staged
-from veilfit.analyses.regression.site import Basis, Evaluate, Moments, Propose, Screen
 
+from veilfit.analyses import CATALOGUE
+from veilfit.analyses.regression.cox.sums import CoxProposal, CoxScore, CoxScreen
+from veilfit.analyses.regression.sample import Basis
+from veilfit.analyses.regression.sums import Moments, Score
 from veilfit.common import codec
 from veilfit.protocol import envelope, handshake
 from veilfit.protocol.coordinator import SiteRefused
@@ -28,7 +31,7 @@ class Rogue:
         self.keys = stage.coordinator.state.keys
 
     def tell(self, message, site, later=1):
-        pen = self.stage.coordinator.signer
+        signer = self.stage.coordinator.signer
         data = signer.write(message, self.round + later, EVERYONE, self.keys.group)
         found = envelope.parse(self.sites[site].receive(data).data)
         if found.holds(Refusal):
@@ -36,7 +39,7 @@ class Rogue:
         return found.open(Share if found.holds(Share) else Contribution, self.keys.sites[site])
 
     def ask(self, query, site=0, later=1, analysis=0):
-        return self.tell(Ask({analysis: codec.encode(query)}), site, later)
+        return self.tell(Ask({analysis: codec.encode([query])}), site, later)
 
     def open(self, contributions, later=1):
         """The sum of any contributions, decrypted by all sites, with its check slot."""
@@ -53,7 +56,7 @@ def basis(terms=(0, 1)):
 
 
 def at(beta=0.0, terms=(0, 1)):
-    return Evaluate(basis(terms), np.full(len(terms), beta), np.arange(len(terms)))
+    return CoxScore(basis(terms), np.full(len(terms), beta), None, np.arange(len(terms)))
 
 
 def is_noise(slots):
@@ -68,7 +71,7 @@ both_schemes = pytest.mark.parametrize("scheme", ["threshold", "masks"])
 def test_the_honest_request_opens(scheme):
     rogue = Rogue(scheme=scheme)
     opened = masks.unmasked(rogue.open([rogue.ask(at(), site) for site in range(3)]))
-    assert 100 < fixed.decode(opened)[0] < 2**10
+    assert 100 < fixed.decode(opened)[1] < 2**10
 
 
 @both_schemes
@@ -116,9 +119,10 @@ def test_a_withheld_share_opens_no_total():
 
 def test_a_message_of_another_study_with_the_same_parties_is_rejected():
     rogue = Rogue()
-    study, pen = rogue.stage.study, rogue.stage.coordinator.signer
-    twin = Study.create(study.plan, study.keys[0], dict(zip("abc", study.keys[1:], strict=True)))
-    ask = Ask({0: codec.encode(at())})
+    study, signer = rogue.stage.study, rogue.stage.coordinator.signer
+    roster = dict(zip("abc", study.keys[1:], strict=True))
+    twin = Study.create(study.plan, study.keys[0], roster, CATALOGUE)
+    ask = Ask({0: codec.encode([at()])})
     replayed = Signer(twin, signer.identity, LEAD).write(ask, 4, EVERYONE, rogue.keys.group)
     with pytest.raises(BadEnvelope, match="another study"):
         rogue.sites[0].receive(replayed)
@@ -144,7 +148,9 @@ def test_a_swapped_set_up_key_is_refused(swapped, monkeypatch):
 
 def test_a_forged_hello_fails_its_signature():
     stage = staged()
-    forged = Signer(stage.study, Identity(), 2).write(handshake.hello(handshake.fresh_keys()), 0, -1)
+    forged = Signer(stage.study, Identity(), 2).write(
+        handshake.hello(handshake.fresh_keys()), 0, -1
+    )
     with pytest.raises(BadEnvelope, match="altered or forged"):
         stage.coordinator.receive(forged)
 
@@ -157,8 +163,10 @@ def test_a_forged_hello_fails_its_signature():
         at(terms=(0, 0)),
         at(np.nan),
         replace(at(), working=np.array([2])),
-        Screen(basis()),
-        Propose(basis(), np.zeros(2), 1.0),
+        CoxScreen(basis(), np.zeros(0), None),
+        Score(basis(), np.zeros(2), None, np.arange(2)),
+        replace(at(), fold=0),
+        CoxProposal(basis(), np.zeros(2), None, 1.0, 0),
         {"type": "Rows"},
     ],
 )
@@ -186,7 +194,7 @@ def test_rounds_beyond_the_plan_are_refused():
 
 def test_sites_apply_the_rules_themselves():
     rogue = Rogue(round=2, min_cell=500)
-    ask = Ask({0: codec.encode(Moments())})
+    ask = Ask({0: codec.encode([Moments()])})
     assert rogue.tell(ask, 0) == Reason.GATE
     tallies = [site.state.last_reply for site in rogue.sites]
     assert rogue.tell(replace(ask, tallies=[tallies[0]] * 3), 0) == Reason.GATE

@@ -9,8 +9,9 @@ from support import DATA, cohort
 from trial import fit, trial
 
 import veilfit
-from veilfit.protocol.agenda import Agenda
+from veilfit.analyses.regression.cox.grid_sums import RiskSetTotals
 from veilfit.sealing import fixed
+from veilfit.sums.rounds import Inquiry
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FEW = {1, 2, 3, 4}
@@ -19,14 +20,16 @@ FLCHAIN = pd.read_csv(DATA / "flchain.csv").eval("site = `sample.yr` % 3")
 
 @pytest.fixture
 def tapped(monkeypatch):
-    """Each query after the gate, with the total that the lead opened."""
-    opened, advance = [], Agenda.advance
+    """Each sum after the gate, with the slots that the lead opened."""
+    opened, advance = [], Inquiry.advance
 
-    def tap(agenda, totals):
-        opened.extend((agenda.queries[i], fixed.from_bytes(total)) for i, total in totals.items())
-        advance(agenda, totals)
+    def tap(inquiry, total):
+        ends = np.cumsum([1 + inquiry.model.length(query) for query in inquiry.queries])
+        for query, own in zip(inquiry.queries, np.split(total, ends[:-1]), strict=True):
+            opened.append((query, own[1:]))
+        advance(inquiry, total)
 
-    monkeypatch.setattr(Agenda, "advance", tap)
+    monkeypatch.setattr(Inquiry, "advance", tap)
     return opened
 
 
@@ -93,21 +96,17 @@ def test_no_two_analyses_sums_differ_by_a_few_people(seed):
 def test_no_step_of_a_shared_baseline_covers_a_few_people(tapped, formula, keys):
     rows = trial(rows=300).assign(id=range(300), start=lambda r: (r.time - 3).clip(0) * r.b)
     fit("cox", rows, formula, baseline="shared", grid={"step": 1, "end": 30}, **keys)
-    (census,) = (total for query, total in tapped if type(query).__name__ == "Census")
+    (census,) = (total for query, total in tapped if isinstance(query, RiskSetTotals))
     # At coefficients of zero, a sum of risks is a number of people.
-    events, _, at_risk, dying = fixed.decode(census).round().reshape(4, -1, 31)
+    events = fixed.decode_counts(census).reshape(4, -1, 31)[0]
+    at_risk, dying = fixed.decode(census).round().reshape(4, -1, 31)[2:]
     assert events.sum() > 150 and (events == dying).all()
     for risk, died in zip(at_risk, dying, strict=True):
         risk, died = risk[risk > 0][::-1], died[risk > 0][::-1]
         assert len(risk) > 3 and not {*risk, *died, *(risk - died)} & FEW
         if "start" not in formula:
             assert not {*-np.diff(risk), *((risk - died)[:-1] - risk[1:])} & FEW
-    fits = [part for query, _ in tapped for part in getattr(query, "parts", [query])]
-    assert all(
-        part.fold < 0
-        for part in fits
-        if len(getattr(part, "hazards", ())) and hasattr(part, "fold")
-    )
+    assert {query.fold for query, _ in tapped if hasattr(query, "hazards")} == {None}
 
 
 @pytest.mark.parametrize(

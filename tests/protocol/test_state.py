@@ -8,7 +8,7 @@ from support import cohort, staged
 
 import veilfit
 from veilfit.common import codec
-from veilfit.numerics import symmetric as linear
+from veilfit.numerics import exact
 from veilfit.protocol.coordinator import Coordinator
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.identity import Identity, public_key
@@ -26,7 +26,9 @@ def test_restarting_everyone_after_each_trip_changes_no_bit(keys):
         stage.trip()
         lead, study = stage.coordinator, stage.study
         stage.coordinator = Coordinator(study, lead.signer.identity, reloaded(lead.state))
-        stage.sites = [Site(study, s.signer.identity, s.rows, reloaded(s.state)) for s in stage.sites]
+        stage.sites = [
+            Site(study, s.signer.identity, s.rows, reloaded(s.state)) for s in stage.sites
+        ]
     assert stage.run()["analyses"] == staged(**keys).run()["analyses"]
     assert {site.state.result_json for site in stage.sites} == {lead.state.result_json}
     assert not any(site.state.keys.share or site.state.keys.after for site in stage.sites)
@@ -77,7 +79,7 @@ def test_a_lead_resumes_through_rounding_but_not_through_other_queries(error, re
     stage = staged(scheme="masks")
     while stage.coordinator.state.round < 6:
         stage.trip()
-    solve, lead = linear.solve, stage.coordinator
-    monkeypatch.setattr(linear, "solve", lambda *system: solve(*system) * (1 + error))
+    solve, lead = exact.solve, stage.coordinator
+    monkeypatch.setattr(exact, "solve", lambda *system: solve(*system) * (1 + error))
     with nullcontext() if resumes else pytest.raises(veilfit.VeilfitError, match="cannot resume"):
         Coordinator(stage.study, lead.signer.identity, lead.state)
