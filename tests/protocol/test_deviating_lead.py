@@ -188,8 +188,16 @@ def test_screened_terms_cannot_be_exchanged():
 def test_rounds_beyond_the_plan_are_refused():
     rogue = Rogue(max_iterations=2)
     assert rogue.ask(Moments()) == Reason.TOO_MANY_ROUNDS
-    assert all(isinstance(rogue.ask(at(), later=n), Contribution) for n in (1, 2, 3))
-    assert rogue.ask(at(), later=4) == Reason.TOO_MANY_ROUNDS
+    # Three for the fit, one for the null model, and one at the estimate.
+    assert all(isinstance(rogue.ask(at(), later=n), Contribution) for n in range(1, 6))
+    assert rogue.ask(at(), later=6) == Reason.TOO_MANY_ROUNDS
+
+
+def test_sums_that_share_a_round_are_each_counted():
+    rogue = Rogue(max_iterations=2)
+    assert rogue.tell(Ask({0: codec.encode([at()] * 6)}), 0) == Reason.TOO_MANY_ROUNDS
+    assert isinstance(rogue.tell(Ask({0: codec.encode([at()] * 5)}), 0), Contribution)
+    assert rogue.ask(at(), later=2) == Reason.TOO_MANY_ROUNDS
 
 
 def test_sites_apply_the_rules_themselves():
@@ -205,7 +213,8 @@ def test_an_overflow_looks_like_any_other_answer():
     rogue = Rogue()
     replies = [rogue.ask(at(1e200), site) for site in range(3)]
     assert len(replies[0].sealed) == len(Rogue().ask(at()).sealed)
-    assert is_noise(rogue.open(replies))
+    # The masks cancel, so that the round's other sums still open.
+    assert np.abs(fixed.decode(masks.unmasked(rogue.open(replies)))).min() > 2**20
 
 
 def test_the_lead_learns_which_site_refused():

@@ -171,7 +171,9 @@ class Regression(FormulaModel[Sample]):
     def most_evaluations(self) -> int:
         nulls = (self.folds + 1) * self.screens + bool(self.folds) + (not self.keys.penalized)
         each = 2 * self.opens_hessian if self.by_admm else self.max_iterations + 1
-        return nulls * MAX_EVALUATIONS + self.most_fits * each + 1
+        # A null model without parameters has nothing to search for.
+        each_null = MAX_EVALUATIONS if self.parameters(self.intercept) or self.folds else 1
+        return nulls * each_null + self.most_fits * each + 1
 
     @cached_property
     def measured_columns(self) -> list[int]:
