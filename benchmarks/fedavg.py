@@ -52,7 +52,7 @@ def private_fits(rows, keys, repeats):
     # Each site's own model only informs its steward, and would take most of the time.
     model.compare_with_own = lambda *_: None
     prepared = [model.prepare(table) for table in sites.tables]
-    entries = [run_in_clear(model, prepared)[0] for _ in range(repeats)]
+    entries = [run_in_clear(model, prepared) for _ in range(repeats)]
     return [entry for entry in entries if not entry["withheld"]]
 
 

@@ -35,7 +35,7 @@ def private(kind, **keys):
 
     def fit(frame):
         sites = [model.prepare(Table(str(site), frame[site::3])) for site in range(3)]
-        terms = run_in_clear(model, sites)[0]["coefficients"]
+        terms = run_in_clear(model, sites)["coefficients"]
         return pd.DataFrame.from_dict(terms, orient="index", dtype=float)
 
     return fit

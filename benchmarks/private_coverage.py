@@ -137,7 +137,7 @@ def measure(case, frame, epsilon, runs):
     model = private_model(case, epsilon)
     exact, exact_se = exact_fit(case, model.prepare(Table("all", frame)).design)
     sites = [model.prepare(Table(str(site), frame[site::3])) for site in range(3)]
-    fits = [run_in_clear(model, sites)[0]["coefficients"] for _ in range(runs)]
+    fits = [run_in_clear(model, sites)["coefficients"] for _ in range(runs)]
     estimate, se, lower, upper = (
         pd.DataFrame([{name: term[key] for name, term in fit.items()} for fit in fits], dtype=float)
         for key in ("estimate", "se", "lower", "upper")

@@ -28,7 +28,7 @@ def median_error(rows: pd.DataFrame, exact: list[float], steps: int, runs: int) 
     sites = [model.prepare(table) for table in site_tables(rows, "site").tables]
     errors, stride = [], steps // TIMES
     for _ in range(runs):
-        survival = run_in_clear(model, sites)[0]["curves"]["all"]["survival"]
+        survival = run_in_clear(model, sites)["curves"]["all"]["survival"]
         errors.append(np.abs(np.array(survival[stride - 1 :: stride]) - exact).max())
     return float(np.median(errors))
 

@@ -54,7 +54,7 @@ def errors(rows: pd.DataFrame, bounds: dict[str, list[float]], by: str) -> list[
     (model,) = build_models(single_analysis_plan("table1", keys))
     sites = [model.prepare(Table(f"site{i}", rows.iloc[i::3])) for i in range(3)]
     found = []
-    for name, variable in run_in_clear(model, sites)[0]["variables"].items():
+    for name, variable in run_in_clear(model, sites)["variables"].items():
         for group, shown in variable["groups"].items():
             exact = (rows if group == "all" else rows[rows.arm == group])[name].dropna()
             mean, sd, median = np.array([shown[key] for key in ("mean", "sd", "median")], float)

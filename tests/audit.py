@@ -27,8 +27,7 @@ from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED
 from veilfit.privacy import noise
 from veilfit.privacy.accounting import epsilon_for
-from veilfit.sums import OutsidePlan, SiteContext
-from veilfit.sums.rounds import run_in_clear
+from veilfit.sums import OutsidePlan, SiteContext, rounds
 
 FALSE_ALARM = 1e-7
 # For `person`, beside the name of a column.
@@ -53,7 +52,7 @@ def audit(frames, model, people=500, runs=20, person=AS_PLANNED, same_work=False
 def audit_model(model, plan, frames, people=500, runs=20, person=AS_PLANNED, same_work=False):
     frame = next(iter(frames.values()))
     sites = [model.prepare(Table(name, rows)) for name, rows in frames.items()]
-    _, queries = run_in_clear(model, sites)
+    queries = _honest_queries(model, sites)
     _check_budget(model, queries)
     rng = np.random.default_rng(0)
     leads = [_Probe(model, asked, sites) for asked in (queries, *_hostile(model, queries, rng))]
@@ -74,15 +73,27 @@ def audit_model(model, plan, frames, people=500, runs=20, person=AS_PLANNED, sam
     return used / model.spend.rho
 
 
+def _honest_queries(model, sites):
+    with mock.patch.object(rounds, "answer", wraps=rounds.answer) as answer:
+        rounds.run_in_clear(model, sites)
+    calls = (call.args for call in answer.call_args_list)
+    return [query for _, _, queries, site in calls if site.number == 1 for query in queries]
+
+
+def _admitted(model, queries):
+    """As a site reads them, one to a round. Raises OutsidePlan."""
+    used, asked = Counter(), {}
+    return [rounds.admit(model, codec.encode([query]), used, asked)[0] for query in queries]
+
+
 def _check_budget(model, queries):
     spend, costs = model.spend, defaultdict(list)
     if model.gated or epsilon_for(spend.rho, spend.delta) > spend.epsilon:
         raise Leak("the analysis opens the gate's counts, or its rho is more than its epsilon")
     for query in queries:
         costs[type(query)].append(model.cost(query))
-    assert {kind: len(found) for kind, found in costs.items()} == {
-        kind: rounds for kind, rounds in model.allowance.items() if rounds
-    }, "the lead must use just the rounds that the sites allow"
+    asked = {kind: len(found) for kind, found in costs.items()}
+    assert asked == model.allowance, "the lead must ask just the sums that the sites allow"
     if (total := sum(sum(found) for found in costs.values())) > spend.rho:
         raise Leak(f"the rounds together cost {total / spend.rho:.3g} times the budget")
 
@@ -91,7 +102,7 @@ class _Probe:
     """One list of queries, put to the first site and to its neighbours."""
 
     def __init__(self, model, queries, sites):
-        self.model, self.queries, self.sites = model, queries, sites
+        self.model, self.queries, self.sites = model, _admitted(model, queries), sites
         self.honest = len(sites) - model.spend.colluding
         self.exact = self.noiseless(sites[0])
         # A draw of exactly one standard deviation shows the size of the noise in each slot.
@@ -100,15 +111,14 @@ class _Probe:
         self.sd = [np.abs(share) * math.sqrt(self.honest) for share in shares]
 
     def answers(self, rows, site=1):
-        desk, asked, found = SiteContext({}, site, len(self.sites), b""), {}, []
+        context, found = SiteContext({}, site, len(self.sites), b""), []
         for query in self.queries:
-            length = self.model.admit(query, asked)
             try:
                 with np.errstate(all="ignore"):
-                    slots = self.model.answer(rows, query, desk)
+                    slots = query.at_site(self.model, rows, context)
             except Exception as error:
                 raise Leak(f"a site fails on {type(query).__name__}: {error!r}") from error
-            assert len(slots) == length
+            assert len(slots) == self.model.length(query)
             found.append(np.ascontiguousarray(slots).view("<i8")[:, 0])
         return found
 
@@ -172,10 +182,9 @@ class _Probe:
 def _hostile(model, queries, rng):
     """The queries with their numbers scrambled and blown up, where a site admits that."""
     for size in (1, 30, 1e6, 1e300):
-        scrambled, asked = [_scramble(query, size, rng) for query in queries], {}
+        scrambled = [_scramble(query, size, rng) for query in queries]
         try:
-            for query in scrambled:
-                model.admit(model.read_query(codec.encode(query)), asked)
+            _admitted(model, scrambled)
         except OutsidePlan:
             continue
         if codec.encode(scrambled) != codec.encode(queries):
@@ -187,7 +196,7 @@ def _scramble(value, size, rng):
         parts = msgspec.structs.asdict(value).items()
         return type(value)(**{name: _scramble(part, size, rng) for name, part in parts})
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        return size * rng.normal(size=len(value))
+        return size * rng.normal(size=value.shape)
     if isinstance(value, float):
         # Equal numbers stay equal, since a site may insist that one never changes.
         return size * random.Random(value).random()

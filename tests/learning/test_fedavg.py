@@ -158,7 +158,9 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     def selected(seed, round):
         query, found = Train(scaling, np.zeros(2), round, 0.1, np.zeros(0)), []
         for number, site in enumerate(stage.sites, 1):
-            update = fixed.decode(model.answer(site.rows[0], query, SiteContext({}, number, 5, seed)))[:3]
+            update = fixed.decode(
+                model.answer(site.rows[0].rows, query, SiteContext({}, number, 5, seed))
+            )[:3]
             found += [number] * bool(update.any())
         return tuple(found)
 

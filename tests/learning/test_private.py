@@ -12,8 +12,8 @@ from support import staged
 
 import veilfit
 from veilfit.analyses.fedavg import base, scores
-from veilfit.analyses.fedavg.private_site import Gradient
-from veilfit.analyses.fedavg.rows import Sample, Scaling
+from veilfit.analyses.fedavg.private_site import ClippedGradient
+from veilfit.analyses.fedavg.rows import Scaling, SplitRows
 from veilfit.sums import SiteContext
 from veilfit.sums.rounds import run_in_clear
 
@@ -59,13 +59,13 @@ def test_the_audit_would_see_a_holdout_by_position(monkeypatch):
 
 
 def test_the_audit_would_see_a_person_in_both_the_gain_and_the_histogram(monkeypatch):
-    start = Sample.__init__
+    start = SplitRows.__init__
 
     def train_on_everyone(rows, *given):
         start(rows, *given)
         rows.parts = np.arange(len(rows)), rows.parts[1]
 
-    monkeypatch.setattr(Sample, "__init__", train_on_everyone)
+    monkeypatch.setattr(SplitRows, "__init__", train_on_everyone)
     keys = {"epsilon": 100, "rounds": 1, "clip": 1e6, "columns": COLUMNS, "holdout": "test"}
     with pytest.raises(Leak, match="Evaluate"):
         audit(few_people(), "fedavg", 40, formula="amount ~ a", **keys)
@@ -73,10 +73,10 @@ def test_the_audit_would_see_a_person_in_both_the_gain_and_the_histogram(monkeyp
 
 def fitted_in_clear(frames, formula, times, **keys):
     stage = staged(frames, "fedavg", formula, **keys)
-    sites = [site.rows[0] for site in stage.sites]
+    sites = [site.rows[0].rows for site in stage.sites]
     (model,) = stage.study.models
     model.compare_with_own = lambda *_: None
-    return [run_in_clear(model, sites)[0] for _ in range(times)]
+    return [run_in_clear(model, sites) for _ in range(times)]
 
 
 @pytest.mark.parametrize(
@@ -132,13 +132,14 @@ def test_sampling_earns_no_credit_and_an_idle_site_sends_its_noise():
         return staged(customers(), "fedavg", "y ~ a", **keys)
 
     stage, scaling = staged_at(0.3), Scaling(np.zeros(2), np.ones(2), True)
-    query = Gradient(scaling, np.zeros(2), np.zeros(0), 1, clip=1.0, most_loss=4.0, uneven=False)
+    query = ClippedGradient(scaling, np.zeros(2), np.zeros(0), 4.0, round=1, clip=1.0, uneven=False)
     (model,) = stage.study.models
-    release = model.release_for(query, 3)
-    assert release == staged_at(1).study.models[0].release_for(query, 3)
-    desk = next(d for d in (SiteContext({}, n, 3, b"") for n in (1, 2)) if not model.is_selected(d, 1))
+    release = query.release(model, 3)
+    assert release == query.release(staged_at(1).study.models[0], 3)
+    sites = (SiteContext({}, number, 3, b"") for number in (1, 2))
+    idle = next(site for site in sites if not model.is_selected(site, 1))
     sent = release.open(
-        np.vstack([model.answer(stage.sites[0].rows[0], query, desk) for _ in range(300)])
+        np.vstack([query.at_site(model, stage.sites[0].rows[0].rows, idle) for _ in range(300)])
     )
     assert abs(sent.mean()) < 0.22 * release.share
     assert sent.std() == pytest.approx(release.share, rel=0.16)

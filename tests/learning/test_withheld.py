@@ -66,7 +66,7 @@ def test_what_is_given_on_a_small_table_without_bounds_is_of_use(epsilon, least_
     # Training alone only informs the steward, and would take most of the time.
     model.compare_with_own = lambda *_: None
     for _ in range(20):
-        entry, _ = run_in_clear(model, [site.rows[0] for site in stage.sites])
+        entry = run_in_clear(model, [site.rows[0].rows for site in stage.sites])
         if not entry["withheld"]:
             intercept, *slopes = (term["estimate"] or 0 for term in entry["coefficients"].values())
             found.append(metrics.r2_score(y, intercept + x @ slopes))

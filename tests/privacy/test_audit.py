@@ -9,45 +9,41 @@ from audit import AS_PLANNED, EACH_ROW, Leak, audit_model
 
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.privacy import mechanism, noise
-from veilfit.sums import Query
-from veilfit.sums.noisy import PrivateFormulaModel, Stage, ask, people_of
+from veilfit.sums.noisy import Noised, NoisySum, PrivateFormulaModel, ask_noisy
 
 ROUNDS, BOUND = 4, 1.0
 
 
-class Add(Query):
+class Honest(NoisySum, frozen=True):
     opens = "the sum of the rows"
 
+    @classmethod
+    def allowed(cls, model):
+        return ROUNDS
 
-class Honest(PrivateFormulaModel):
-    """Opens the sum of the rows, four times over."""
+    def parts(self, model):
+        return {"sum": Noised(3, BOUND)}
 
-    @property
-    def stages(self):
-        return {Add: Stage(ROUNDS, 1)}
+    def vectors(self, model, rows, site):
+        people = mechanism.People(len(rows), rows.roles.get("cluster"))
+        return {"sum": people.blocks(rows.x.__getitem__, 3)}
 
+
+class SumOfRows(PrivateFormulaModel):
     def prepare(self, table):
         return self.build_design(table)
 
-    def design(self, rows):
-        return rows
 
-    def admit(self, query, asked):
-        return 3
-
-    def answer(self, rows, query, desk):
-        blocks = people_of(rows).blocks(rows.x.__getitem__, 3)
-        return self.release(query, BOUND, desk.roster).answer(blocks, 3)
-
-    def lead(self, counts, roster):
-        for _ in range(ROUNDS):
-            yield from ask(Add(), self.release(Add(), BOUND, roster))
-        return {}
+def lead(model, inputs):
+    (kind,) = model.allowance
+    for _ in range(ROUNDS):
+        yield from ask_noisy(kind(), model, inputs.roster)
+    return {}
 
 
 class ClipsOtherwise(Honest):
-    def answer(self, rows, query, desk):
-        release = self.release(query, BOUND, desk.roster)
+    def at_site(self, model, rows, site):
+        release = self.releases(model, site.roster)["sum"]
         units = self.clipped_sum(rows.x) * release._units_per_one
         return release._noisy(units.astype(np.int64))
 
@@ -74,25 +70,20 @@ class ClipsLoosely(ClipsOtherwise):
 
 
 class SharesTooSmall(Honest):
-    def release(self, query, bound, roster):
-        return replace(super().release(query, bound, roster), colluding=0)
+    def releases(self, model, roster):
+        return {"sum": replace(super().releases(model, roster)["sum"], colluding=0)}
 
 
 class FailsOnAnOutlier(Honest):
-    def answer(self, rows, query, desk):
+    def at_site(self, model, rows, site):
         if np.abs(rows.x).max() > 4:
             raise ArithmeticError
-        return super().answer(rows, query, desk)
-
-
-class NoComposition(Honest):
-    def cost(self, query):
-        return self.spend.rho
+        return super().at_site(model, rows, site)
 
 
 class NoCompositionInTheNoise(Honest):
-    def release(self, query, bound, roster):
-        return super().release(query, bound, roster, part=ROUNDS)
+    def releases(self, model, roster):
+        return {"sum": replace(super().releases(model, roster)["sum"], rho=model.spend.rho)}
 
 
 def audited(kind, runs=20, person=AS_PLANNED, **keys):
@@ -105,7 +96,7 @@ def audited(kind, runs=20, person=AS_PLANNED, **keys):
     keys |= {"formula": "y ~ a + b + c", "epsilon": 1, "columns": columns}
     plan = single_analysis_plan("linear", keys)
     return audit_model(
-        kind(plan.analysis[0], plan),
+        SumOfRows(plan.analysis[0], plan).with_halves([kind], lead),
         plan,
         frames,
         people=12,
@@ -129,13 +120,18 @@ def test_an_honest_model_passes_and_uses_its_whole_budget(keys):
         ClipsLoosely,
         SharesTooSmall,
         FailsOnAnOutlier,
-        NoComposition,
         NoCompositionInTheNoise,
     ],
 )
 def test_a_planted_fault_is_caught(fault):
     with pytest.raises(Leak):
         audited(fault)
+
+
+def test_rounds_that_each_cost_the_whole_budget_are_caught(monkeypatch):
+    monkeypatch.setattr(SumOfRows, "cost", lambda model, _: model.spend.rho)
+    with pytest.raises(Leak, match="4 times the budget"):
+        audited(Honest)
 
 
 def test_clipping_rows_in_place_of_people_is_caught(monkeypatch):

@@ -20,7 +20,7 @@ def fits(frame, kind, term, runs, epsilon=1, **keys):
     """One term's figures, in a row for each run."""
     (model,) = build_models(single_analysis_plan(kind, keys | {"epsilon": epsilon}))
     sites = [model.prepare(Table(str(site), frame[site::3])) for site in range(3)]
-    found = [run_in_clear(model, sites)[0]["coefficients"][term] for _ in range(runs)]
+    found = [run_in_clear(model, sites)["coefficients"][term] for _ in range(runs)]
     return pd.DataFrame(found, dtype=float)
 
 

@@ -8,9 +8,8 @@ from parties.consortium import command
 from support import cohort
 
 import veilfit
-from veilfit.analyses import build_models
+from veilfit.analyses import build_models, parse_plan
 from veilfit.common.errors import PlanError
-from veilfit.plan.schema import parse_plan
 from veilfit.report.account import account_tables
 
 # Epsilon 1 at delta 1e-5, by Canonne, Kamath and Steinke's bound.

@@ -1,5 +1,7 @@
 """Private regression: its fits, its audit, its refusals, and what neighbours look like."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,18 +9,19 @@ import statsmodels.api as sm
 from audit import EACH_ROW, Leak, audit
 from scipy import special
 from support import staged
-from veilfit.analyses.private_regression.site import Approach
 
 from veilfit.analyses import build_models
 from veilfit.analyses.private_regression import admm
-from veilfit.analyses.private_regression.admm import Propose
+from veilfit.analyses.private_regression.admm import NoisyProposal
 from veilfit.analyses.private_regression.proximal import TOLERANCE, local_step
 from veilfit.analyses.private_regression.scores import Point
+from veilfit.analyses.private_regression.sums import Approach
 from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common import codec
 from veilfit.common.errors import PlanError
 from veilfit.data.table import Table
 from veilfit.sums import OutsidePlan
-from veilfit.sums.rounds import run_in_clear
+from veilfit.sums.rounds import admit, run_in_clear
 
 COLUMNS = {
     "age": {"bounds": [0, 1000]},
@@ -80,7 +83,7 @@ def model_of(name, **changes):
 
 def fitted(name, frame, **changes):
     model = model_of(name, **changes)
-    entry, _ = run_in_clear(model, [model.prepare(Table(*site)) for site in split(frame).items()])
+    entry = run_in_clear(model, [model.prepare(Table(*site)) for site in split(frame).items()])
     return entry, pd.DataFrame.from_dict(entry["coefficients"], orient="index", dtype=float)
 
 
@@ -258,7 +261,7 @@ def test_a_saturated_admm_site_answers_at_the_least_rho(rows):
     with pytest.raises(PlanError, match=r"rho must lie between 0\.02 and"):
         model_of("admm, own scale", rho=2.1e-6, max_iterations=1, **keys)
     model = model_of("admm, own scale", rho=0.021, max_iterations=1, **keys)
-    entry, _ = run_in_clear(model, [model.prepare(Table("n", frame[:n])) for n in (rows, 9)])
+    entry = run_in_clear(model, [model.prepare(Table("n", frame[:n])) for n in (rows, 9)])
     assert "withheld" in entry["warnings"][0]
 
 
@@ -299,11 +302,9 @@ def test_a_sites_first_person_with_two_rows_changes_nobody_elses_score():
     model, frame = model_of("start-stop"), cohort(42)
     alone = frame[:40].assign(id=range(40))
     trend = np.linspace(-30, 30, 4)
-    at = Point(np.zeros(3), np.eye(3).ravel(), 50.0, 1.0, 1.0, 1.0, np.zeros(4), trend)
+    at = Point(np.zeros(3), np.eye(3), 50.0, 1.0, 1.0, 1.0, np.zeros(4), trend)
     scores = [
-        np.vstack(list(model.vectors(model.prepare(Table("n", rows)), Approach(at))["score"]()))[
-            :40
-        ]
+        Approach(at).vectors(model, model.prepare(Table("n", rows)), None)["score"][0][:40]
         for rows in (alone, pd.concat([alone, frame[40:].assign(id=40)]))
     ]
     assert scores[0].any() and (scores[0] == scores[1]).all()
@@ -326,13 +327,14 @@ def test_a_persons_influence_on_an_admm_message_keeps_within_its_bound():
 
 
 def test_admm_answers_its_iterations_in_order_only():
-    model, asked = model_of("admm, own scale"), {}
-    first, third = (Propose(k, np.zeros(2), np.zeros(1), np.ones(1)) for k in (1, 3))
-    assert model.admit(first, asked) == 2
-    with_another_rho = Propose(2, np.zeros(2), np.zeros(1), np.ones(1), rho_factor=2)
+    model, used, asked = model_of("admm, own scale"), Counter(), {}
+    first, third = (NoisyProposal(k, np.zeros(2), np.zeros(1), np.ones(1)) for k in (1, 3))
+    admit(model, codec.encode([first]), used, asked)
+    assert model.length(first) == 2
+    with_another_rho = NoisyProposal(2, np.zeros(2), np.zeros(1), np.ones(1), rho_factor=2)
     for query in (first, third, with_another_rho):
         with pytest.raises(OutsidePlan):
-            model.admit(query, asked)
+            admit(model, codec.encode([query]), used, asked)
 
 
 def traffic(name, frames):
