@@ -27,7 +27,8 @@ from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED
 from veilfit.privacy import noise
 from veilfit.privacy.accounting import epsilon_for
-from veilfit.sums import OutsidePlan, SiteContext, rounds
+from veilfit.sums import SiteContext, rounds
+from veilfit.sums.sum import OutsidePlan
 
 FALSE_ALARM = 1e-7
 # For `person`, beside the name of a column.

@@ -69,10 +69,10 @@ def install_example(folder):
     shutil.copytree(EXAMPLE / package.name, package, ignore=shutil.ignore_patterns("__pycache__"))
     info = folder / f"veilfit_example-{project['version']}.dist-info"
     info.mkdir()
-    points = project["entry-points"]["veilfit.analyses"]
+    points = project["entry-points"]["veilfit.models"]
     files = {
         "METADATA": ["Metadata-Version: 2.1", *(f"{k}: {project[k]}" for k in ("name", "version"))],
-        "entry_points.txt": ["[veilfit.analyses]", *(f"{k} = {v}" for k, v in points.items())],
+        "entry_points.txt": ["[veilfit.models]", *(f"{k} = {v}" for k, v in points.items())],
         "RECORD": [f"{package.name}/{path.name},," for path in package.iterdir()],
     }
     for name, lines in files.items():

@@ -10,11 +10,12 @@ from sklearn import metrics
 from support import DATA, staged
 
 import veilfit
+from veilfit.analyses.fedavg import scores
 from veilfit.analyses.fedavg.exact_site import Train
 from veilfit.analyses.fedavg.rows import Scaling
 from veilfit.data.table import Table
-from veilfit.sealing import fixed
-from veilfit.sums import OutsidePlan, SiteContext
+from veilfit.sums import SiteContext
+from veilfit.sums.sum import OutsidePlan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(still falling|is withheld|are withheld|no use)")
 RAW = {"standardize": False, "holdout": 0}
@@ -155,13 +156,14 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     stage = staged(frames, "fedavg", "y ~ a", scheme="masks", **keys)
     (model,), scaling = stage.study.models, Scaling(np.zeros(2), np.ones(2), True)
 
+    def train(round):
+        return Train(scaling, np.zeros(2), scores.EDGES, np.zeros(0), round, 0.1)
+
     def selected(seed, round):
-        query, found = Train(scaling, np.zeros(2), round, 0.1, np.zeros(0)), []
+        query, found = train(round), []
         for number, site in enumerate(stage.sites, 1):
-            update = fixed.decode(
-                model.answer(site.rows[0].rows, query, SiteContext({}, number, 5, seed))
-            )[:3]
-            found += [number] * bool(update.any())
+            sent = query.at_site(model, site.rows[0].rows, SiteContext({}, number, 5, seed))
+            found += [number] * bool(sent.rows or sent.update.any())
         return tuple(found)
 
     by_round, by_seed = (
@@ -170,8 +172,9 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     )
     assert {len(found) for found in by_round | by_seed} == {2}
     assert min(len(by_round), len(by_seed)) > 5
+    train(1).admit(model, {})
     with pytest.raises(OutsidePlan):
-        model.admit(Train(scaling, np.zeros(2), 2, 0.1, np.zeros(0)), {})
+        train(2).admit(model, {})
     assert "your site's own update" in " ".join(model.cautions)
     assert stage.run()["analyses"]["fit"]["coefficients"]["a"]["estimate"] > 0
 

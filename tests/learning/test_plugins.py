@@ -90,7 +90,7 @@ def test_the_hash_covers_other_modules_of_the_distribution_and_the_entry_point(e
         hashes.add(pinned().analysis[0].sha256)
     assert len(hashes) == 2
     plan = pinned()
-    (info / "entry_points.txt").write_text("[veilfit.analyses]\nprobit = veilfit_example\n")
+    (info / "entry_points.txt").write_text("[veilfit.models]\nprobit = veilfit_example\n")
     with pytest.raises(veilfit.VeilfitError, match="source hash"):
         set_up(plan)
 

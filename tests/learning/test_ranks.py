@@ -7,7 +7,8 @@ from learning.cases import customers, estimates, pooled, study_of, with_ones
 from sklearn import metrics
 
 from veilfit.analyses.fedavg import bins, scores
-from veilfit.analyses.fedavg.exact_site import CountClasses, ExactSite
+from veilfit.analyses.fedavg.exact_site import CountClasses
+from veilfit.sums import rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 MIN_CELL = 5
@@ -33,13 +34,13 @@ def with_frequent_visitors():
 @pytest.fixture
 def answered(monkeypatch):
     """Each query that the first site answers."""
-    queries, answer = [], ExactSite.answer
+    queries, answer = [], rounds.answer
 
-    def tapped(model, rows, query, desk):
-        queries.extend([query] * (desk.site == 1))
-        return answer(model, rows, query, desk)
+    def tapped(model, rows, asked, site):
+        queries.extend(asked * (site.number == 1))
+        return answer(model, rows, asked, site)
 
-    monkeypatch.setattr(ExactSite, "answer", tapped)
+    monkeypatch.setattr(rounds, "answer", tapped)
     return queries
 
 
@@ -67,14 +68,14 @@ def test_no_total_by_class_and_no_step_of_the_curve_covers_a_few_people(cluster,
 
 def test_no_round_s_total_shows_a_class_in_any_bin(monkeypatch):
     """Swapping two held-out rows' classes may change the losses and summed ranks, and no more."""
-    answers, answer = [], ExactSite.answer
+    answers, answer = [], rounds.answer
 
-    def tapped(model, rows, query, desk):
-        slots = answer(model, rows, query, desk)
-        answers.extend([slots] * (desk.site == 1 and not isinstance(query, CountClasses)))
+    def tapped(model, rows, asked, site):
+        slots = answer(model, rows, asked, site)
+        answers.extend([slots] * (site.number == 1 and CountClasses not in map(type, asked)))
         return slots
 
-    monkeypatch.setattr(ExactSite, "answer", tapped)
+    monkeypatch.setattr(rounds, "answer", tapped)
     frames = customers()
     fitted(frames, rounds=4)
     before, rows = answers.copy(), frames["s0"]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from support import DATA, veilfit
 
-from veilfit.analyses.forecast import Guess, forecast
+from veilfit.analyses.forecast import ExpectedCohort, forecast
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.demos import noise
 
@@ -65,7 +65,7 @@ def test_the_forecast_for_a_count_is_that_of_the_noise():
     """A share's noise has SD sqrt(N / (N - c) / (2 rho part)) / n, times sqrt(1/2) near 50%."""
     keys = {"formula": "~ sex", "columns": {"sex": {"levels": ["f", "m"]}}, "epsilon": 1}
     plan = single_analysis_plan("table1", keys | {"colluding": 8})
-    found = forecast(plan, plan.analysis[0], Guess(30_000, 10, 0.3), [0.05], runs=400)
+    found = forecast(plan, plan.analysis[0], ExpectedCohort(30_000, 10, 0.3), [0.05], runs=400)
     rho = 1.2105e-4
     expected = 100 * 0.6745 * np.sqrt(10 / 2 / (2 * rho / 2) / 2) / 30_000
     assert found["figures"]["sex, percent"]["error"] == [pytest.approx(expected, rel=0.4)]
@@ -82,7 +82,7 @@ def test_the_demo_has_the_published_cohort_sweep_and_epsilons():
 def test_a_forecast_needs_no_data_and_names_each_term():
     keys = {"formula": "(status == 2) ~ age", "columns": {"age": {"bounds": [18, 90]}}}
     plan = single_analysis_plan("logistic", keys)
-    found = forecast(plan, plan.analysis[0], Guess(100_000, 3, 0.1), [1.0], runs=1)
+    found = forecast(plan, plan.analysis[0], ExpectedCohort(100_000, 3, 0.1), [1.0], runs=1)
     # Age has SD 12 on the surrogate, and the outcome has variance 0.09.
     se = 1 / (12 * np.sqrt(100_000 * 0.09))
     assert found["figures"]["age"]["sampling_se"] == pytest.approx(se, rel=0.15)

@@ -20,8 +20,8 @@ from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.common import codec
 from veilfit.common.errors import PlanError
 from veilfit.data.table import Table
-from veilfit.sums import OutsidePlan
 from veilfit.sums.rounds import admit, run_in_clear
+from veilfit.sums.sum import OutsidePlan
 
 COLUMNS = {
     "age": {"bounds": [0, 1000]},

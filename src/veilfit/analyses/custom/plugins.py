@@ -14,7 +14,7 @@ from veilfit.common.errors import PlanError, listing, nearest
 from veilfit.plan.keys import blamed_on
 from veilfit.plan.schema import Plan
 
-GROUP = "veilfit.analyses"
+GROUP = "veilfit.models"
 
 
 @runtime_checkable
