@@ -10,6 +10,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from veilfit.analyses import CATALOGUE
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.api.stage import Stage
 from veilfit.data.sites import site_tables
@@ -43,7 +44,9 @@ def measure(count: int, scheme: str) -> tuple[np.ndarray, np.ndarray]:
     stage = Stage(sites.complete(plan), sites.tables)
     # The middle site gets a Study of its own, so that it checks every signature itself.
     middle = stage.sites[count // 2]
-    watched = Watched(Study(stage.study.document), middle.signer.identity, middle.rows, middle.state)
+    watched = Watched(
+        Study(stage.study.document, CATALOGUE), middle.signer.identity, middle.rows, middle.state
+    )
     stage.sites[count // 2] = watched
     stage.run()
     costs = np.array(list(watched.costs.values()))

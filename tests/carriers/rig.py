@@ -43,7 +43,7 @@ class Cast:
         return boxes
 
     def letter(self, sender, round=1, to=0, body=b"x", forged=False):
-        pen = Signer(self.study, Identity(), sender) if forged else self.pens[sender]
+        signer = Signer(self.study, Identity(), sender) if forged else self.pens[sender]
         return signer.write(Share(body), round, to)
 
     def play(self, boxes, between=lambda trip: None):

@@ -15,7 +15,7 @@ from learning.cases import install_example
 from parties.consortium import COX, MASKS, SITES, Consortium
 from parties.every_model import PLANS, site_frames
 
-from veilfit.api.results import Result
+from veilfit.api.results import Fits
 from veilfit.parties.study_file import read_study
 from veilfit.protocol.coordinator import CoordinatorState
 from veilfit.protocol.envelope import Signer
@@ -112,7 +112,7 @@ def stewards_view(group):
 
 def predicted(result, rows):
     found = {}
-    for name, fit in Result(result).items():
+    for name, fit in Fits(result).items():
         entry = fit.to_dict()
         if entry.get("coefficients"):
             found[name] = {"link": fit.predict(rows, "link").tolist()}

@@ -47,11 +47,12 @@ def asked(plan_name):
             if lead.state.round == round:
                 continue
             round = lead.state.round
-            for index, query in lead.agenda.queries.items():
-                kind = type(query).__name__
-                seen[index, kind] += 1
-                if seen[index, kind] <= _OF_EACH_KIND:
-                    queries[index][f"{kind} {seen[index, kind]}"] = _described(models[index], query)
+            for index, sums in lead.agenda.queries.items():
+                for query in sums:
+                    kind = type(query).__name__
+                    seen[index, kind] += 1
+                    if (count := seen[index, kind]) <= _OF_EACH_KIND:
+                        queries[index][f"{kind} {count}"] = _described(models[index], query)
     entries = json.loads(lead.state.result_json)["analyses"]
     return {
         model.name: {
@@ -70,7 +71,7 @@ def _slots_of_single_rounds(entry):
 
 
 def _described(model, query):
-    found = sketch({0: query})
+    found = sketch({0: [query]})
     reals = [model.cost(query), *(value for pair in found.reals for value in pair)]
     return {"digest": found.digest.hex()[:16], "reals": [float(f"{real:.8g}") for real in reals]}
 

@@ -22,7 +22,7 @@ def test_the_page_says_who_what_and_what_is_not_protected(group):
         f"'s2': {group.keys['s2']}",
         fingerprint,
         "Columns used (4): 'time', 'event', 'x', 'z'.",
-        "uses 40 rows. It takes at most",
+        "uses 40 rows. It takes about",
         "its gradient and its Hessian",
         "WEAKER THAN THE DEFAULT: - min_cell = 2 (default 5)",
         "recover one of your rows in two rounds",

@@ -3,11 +3,10 @@
 import pytest
 from support import DATA, veilfit
 
-from veilfit.analyses import build_models
+from veilfit.analyses import build_models, read_plan
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.data.read import read_site
 from veilfit.parties.checking import check, check_draft
-from veilfit.plan.files import read_plan
 
 PLAN = """
 [columns]
