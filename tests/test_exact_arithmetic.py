@@ -10,16 +10,21 @@ from parties.every_model import PLANS, site_frames
 
 import veilfit
 from veilfit.analyses import build_models, parse_plan
-from veilfit.common.errors import AnalysisRefused
 from veilfit.data.sites import site_tables
 from veilfit.sums import rounds
 
 SOURCE = Path(veilfit.__file__).parent
+# Terms whose ranges take more than a product to find.
+CURVED = "y ~ I(x^3) + exp(z) + log1p(count) + sqrt(count) + rcs(w, -1, 0, 1)"
 # Plug-ins are left out: their code is their authors', and no site replays it.
 ANALYSES = {
     f"{plan} {analysis['name']}": PLANS[plan] | {"analysis": [analysis]}
     for plan in ("exact", "private")
     for analysis in PLANS[plan]["analysis"]
+    if analysis["name"] != "refused"
+}
+ANALYSES["private curved"] = PLANS["private"] | {
+    "analysis": [{"name": "curved", "model": "linear", "formula": CURVED, "epsilon": 8}]
 }
 
 
@@ -43,7 +48,11 @@ def lines_before_the_last_query(document):
         deciding.update(latest)
         return answer(sites_model, *arguments)
 
-    model.pass_gate, model.gate_counts = recorded(model.pass_gate), sites_model.gate_counts
+    def pass_gate(*counts):
+        sites_model.pass_gate(*counts)
+        return recorded(type(model).pass_gate)(model, *counts)
+
+    model.pass_gate, model.gate_counts = pass_gate, sites_model.gate_counts
     with (
         mock.patch.object(rounds.Inquiry, "__init__", recorded(rounds.Inquiry.__init__)),
         mock.patch.object(rounds.Inquiry, "advance", recorded(rounds.Inquiry.advance)),
@@ -55,11 +64,7 @@ def lines_before_the_last_query(document):
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_no_query_rests_on_inexact_arithmetic(name):
-    try:
-        lines = lines_before_the_last_query(ANALYSES[name])
-    except AnalysisRefused:
-        assert name == "exact refused"
-        return
+    lines = lines_before_the_last_query(ANALYSES[name])
     assert any(Path(line.path).is_relative_to(SOURCE / "analyses") for line in lines)
     found = offences(lines)
     assert not found, "Use numerics.exact, or see tests/inexact.py:\n" + "\n".join(found)

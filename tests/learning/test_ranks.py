@@ -92,10 +92,10 @@ def test_a_round_s_auc_is_that_of_a_fit_which_stops_there():
     frames = {site: rows.assign(c=rows.a + rows.b / 5) for site, rows in frames.items()}
     keys = {"formula": "y ~ a + c", "local_epochs": 1}
     history = fitted(frames, rounds=12, **keys)[0].history
-    for rounds in (1, 11):
-        held = fitted(frames, rounds=rounds, **keys)[1]
+    for last in (1, 11):
+        held = fitted(frames, rounds=last, **keys)[1]
         wanted = metrics.roc_auc_score(held.y, held.score)
-        assert history[rounds - 1]["auc"] == pytest.approx(wanted, abs=0.005)
+        assert history[last - 1]["auc"] == pytest.approx(wanted, abs=0.005)
     assert history[10]["auc"] > history[0]["auc"] + 0.03
 
 

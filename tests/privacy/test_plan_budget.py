@@ -62,7 +62,7 @@ def test_splitting_a_weak_epsilon_does_not_hide_it():
         (plan({"share": 2, "epsilon": 1}), "share splits an epsilon at the top"),
         (plan(delta=1e-6), "The plan sets delta without epsilon"),
         (plan(epsilon=0), "In the plan, epsilon is 0"),
-        (plan({"model": "custom", "plugin": "p"}, epsilon=1), "no private form"),
+        (plan({"model": "custom", "plugin": "p"}, epsilon=1), "cannot cover a custom model"),
         (plan({"model": "linear", "formula": "x ~ z", "l1": 1}, epsilon=1), "cannot go with l1"),
     ],
 )

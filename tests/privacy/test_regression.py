@@ -122,7 +122,7 @@ def test_without_noise_to_speak_of_the_fit_is_the_exact_one(name):
     assert list(found.se) == pytest.approx(
         errors, rel=0.3 if entry["se_type"] == "cluster" else 0.04
     )
-    assert entry["n"] == pytest.approx(1500, abs=2) and not entry["warnings"]
+    assert entry["n"] == pytest.approx(1500, abs=2) and not entry.get("warnings")
     assert ("method" in entry) == (name in ("cox", "start-stop"))
 
 
@@ -206,7 +206,7 @@ def test_a_grid_of_one_step_fits_the_exponential_model():
     events, time = frame.event * (frame.time <= 4), frame.time.clip(upper=4)
     exact = sm.GLM(events, design(frame), sm.families.Poisson(), exposure=time).fit()
     assert list(found.estimate) == pytest.approx(list(exact.params[1:]), abs=5e-3)
-    assert not entry["warnings"]
+    assert not entry.get("warnings")
 
 
 def audited(name, **options):

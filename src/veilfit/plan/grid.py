@@ -46,6 +46,6 @@ def round_multiples(step: float, steps: int, most: int = 6) -> range:
     """Evenly spaced numbers of steps, at most so many, whose times are round."""
     # A coarse step is the user's unit, such as a month, so half a year of them is round too.
     leading = (1, 2, 5) if f"{step:e}".startswith("1.000") else (1, 2, 3, 4, 6)
-    strides = (first * 10**power for power in count() for first in leading)
+    strides = (first * 10**power for power in count() for first in leading)  # Integers.
     stride = next(stride for stride in strides if steps // stride <= most)
     return range(stride, steps + 1, stride)

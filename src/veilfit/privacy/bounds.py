@@ -24,13 +24,14 @@ Range = tuple[float, float]
 # Bounds may cut off a tail. With more of a site's values outside, the unit is in doubt.
 _MOST_CLIPPED = 0.2
 _TRUTH = (0.0, 1.0)
+_MOST_EXPONENT = 709
 _RISING: dict[str, Callable[[float], float]] = {
     "log": lambda x: _log(x),
     "log1p": lambda x: _log(1 + x),
     "log2": lambda x: _log(x) / _log(2),
     "log10": lambda x: _log(x) / _log(10),
     "sqrt": math.sqrt,
-    "exp": lambda x: float(exact.exp(x)),
+    "exp": lambda x: _exp(x),
 }
 
 
@@ -41,10 +42,21 @@ def _log(x: float) -> float:
     return float(exact.log(x))
 
 
+def _exp(x: float) -> float:
+    if x > _MOST_EXPONENT:
+        raise OverflowError
+    return float(exact.exp(x))
+
+
 def _power(base: float, exponent: float) -> float:
-    # This raises where the power is undefined, and gives its sign.
-    rough = math.pow(base, exponent)
-    return math.copysign(exact.power(abs(base), exponent), rough) if base else rough
+    if not base:
+        if exponent < 0:
+            raise ZeroDivisionError
+        return 0.0 if exponent else 1.0
+    if base < 0 and exponent % 1:
+        raise ValueError("a negative number has whole powers only")
+    size = _exp(exponent * _log(abs(base)))
+    return -size if base < 0 and exponent % 2 else size
 
 
 def term_ranges(layout: Layout) -> tuple[Floats, Floats]:

@@ -78,7 +78,7 @@ class Groups:
         """The most by which counting a group's rows as tied can move the AUC."""
         sizes = self.sizes
         tied_pairs = min((sizes * sizes // 4).sum(), classes.min() * (sizes.max() - 1))
-        return float(tied_pairs / (2 * classes.prod()))
+        return float(tied_pairs / (2 * classes[0] * classes[1]))
 
     def curve_edges(self, area: float, classes: Ints, people: Ints, min_cell: int) -> Floats:
         """Bins so wide that, by the AUC, neither class should be scarce in any.

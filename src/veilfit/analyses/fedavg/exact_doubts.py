@@ -25,6 +25,7 @@ def why_unranked(result: FedAvgResult) -> list[str]:
     return []
 
 
+# Final figure.
 def why_withheld(
     model: ExactFedAvg, training_loss: float, response_sd: float, counts: Split
 ) -> str | None:

@@ -12,6 +12,7 @@ from veilfit.analyses.fedavg.result import FedAvgResult
 from veilfit.analyses.fedavg.rows import Examples, Scaling
 from veilfit.common.arrays import Floats, Ints
 from veilfit.display.result import Estimate
+from veilfit.numerics import exact
 from veilfit.plan.layout import INTERCEPT, Layout
 
 _POWER_STEPS = 30
@@ -117,7 +118,7 @@ class LinearLearner:
         estimates = weights * scaling.scale[-1]
         estimates[self.lead_in :] /= scaling.scale[:-1]
         if self.lead_in:
-            estimates[0] += scaling.centre[-1] - estimates[1:] @ scaling.centre[:-1]
+            estimates[0] += scaling.centre[-1] - exact.dot(estimates[1:], scaling.centre[:-1])
         result.coefficients = dict(zip(self.names, map(Estimate, estimates.tolist()), strict=True))
 
     def _errors(self, weights: Floats, rows: Examples, logistic: bool) -> Floats:

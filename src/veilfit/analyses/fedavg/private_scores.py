@@ -72,6 +72,7 @@ def histogram_of(opened: Floats, logistic: bool) -> Floats:
     return opened[1:] / EVALUATION_WEIGHTS[logistic][0]
 
 
+# Final figures.
 def figures(opened: Floats, sd: float, query: AlsoHeldOut) -> Performance:
     """Those that the noise supports. `sd` is the noise in each slot."""
     logistic, found = query.scaling.logistic, Performance()

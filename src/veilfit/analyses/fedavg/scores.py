@@ -37,6 +37,7 @@ def histogram(scores: Floats, y: Floats, edges: Floats) -> Ints:
     return np.bincount(bins_of(scores, y, edges), minlength=2 * (len(edges) + 1))
 
 
+# Final figure.
 def auc(counts: Floats) -> float | None:
     """Rows in one bin count as tied. Noisy counts may be negative; clipping them would bias it."""
     negatives, positives = counts.reshape(2, -1)
@@ -50,6 +51,7 @@ def exact_auc(scores: Floats, y: Floats) -> float | None:
     return auc(histogram(scores, y, np.unique(scores)).astype(np.float64))
 
 
+# Final figure.
 def auc_noise(counts: Floats, sd: float) -> float | None:
     """The SD that noise of `sd` in each count adds to the AUC, to first order."""
     if (area := auc(counts)) is None:

@@ -147,7 +147,7 @@ class NoisyVariances(SurveySum, frozen=True):
 
     def of_rows(self, mapped: Floats) -> Floats:
         deviations = (mapped[:, : len(self.centre)] - self.centre) / self.reach
-        return np.hstack([deviations, deviations**2])
+        return np.hstack([deviations, deviations * deviations])
 
 
 SURVEY: list[type[Sum[Any]]] = [NoisyMeans, NoisySpreads, NoisyVariances]

@@ -75,6 +75,7 @@ class Linear(Family):
         return fit.pooled.counts.rows * (_log(smaller_loss) - _log(fit.loss))
 
 
+# Final figure.
 def _log(value: float) -> float:
     """A perfect fit leaves a sum of squares of zero."""
     return math.log(max(value, 1e-300))
