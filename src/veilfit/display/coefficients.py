@@ -52,6 +52,9 @@ class CoefficientView(View[R]):
     def is_intercept(self, term: str | None) -> bool:
         return term == INTERCEPT
 
+    def label_of(self, term: str) -> str:
+        return self.labels.term(term)
+
     def lines(self) -> Iterator[Line]:
         return self.lines_of(self.coefficients)
 
@@ -121,7 +124,7 @@ class CoefficientView(View[R]):
         ratios = self.ratios_of(Estimate() if self.is_intercept(name) else term)
         return {
             "term": name,
-            "label": self.labels.term(name),
+            "label": self.label_of(name),
             **msgspec.to_builtins(term),
             **ratios,
         }

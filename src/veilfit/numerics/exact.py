@@ -167,6 +167,15 @@ def inverse(matrix: Floats) -> Floats:
     return solve(matrix, np.eye(len(matrix)))
 
 
+def log_determinant(matrix: Floats) -> float:
+    """NaN unless the matrix is positive definite."""
+    rest = matrix.copy()
+    for row in range(len(rest)):
+        later = slice(row + 1, None)
+        rest[later, later] -= rest[later, row, None] * (rest[row, later] / rest[row, row])
+    return float(total(log(rest.diagonal())))
+
+
 def aliased(hessian: Floats, size: float = 1e-4) -> list[int]:
     """The terms that are combinations of earlier ones, by an elimination that skips them.
 

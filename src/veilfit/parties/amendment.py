@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import tomli_w
 
-from veilfit.analyses import build_models
+from veilfit.analyses import build_models, parse_plan
 from veilfit.analyses.custom.plugins import pin
 from veilfit.common.errors import PlanError, listing
 from veilfit.parties.lead import draft_study
 from veilfit.parties.study_file import StudyFile
 from veilfit.plan.schema import Plan
-from veilfit.analyses import parse_plan
 from veilfit.protocol.study import LEAD
 from veilfit.store.home import Home
 

@@ -153,6 +153,11 @@ class Family(Likelihood):
                 f'"{outcome.levels[1]}") ~.'
             )
 
+    def require_terms(self, layout: Layout) -> Layout:
+        if not layout.names:
+            raise PlanError("The formula needs a term after the ~.")
+        return layout
+
     @property
     def free_intercept(self) -> bool:
         return self.layout.intercept and not self.keys.penalizes_intercept

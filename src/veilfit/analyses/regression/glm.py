@@ -6,12 +6,12 @@ from veilfit.analyses.regression.family import Family, Fit, Objective, Pooled
 from veilfit.analyses.regression.model import Regression, Summaries
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.sample import Basis, Sample
-from veilfit.analyses.regression.sums import Score
+from veilfit.analyses.regression.sums import AtParameters, Score, hessian_of
 from veilfit.common.arrays import Floats
 from veilfit.data.design import Design
 from veilfit.data.table import Table
 from veilfit.numerics import exact
-from veilfit.sums import Lead, SiteContext, ask
+from veilfit.sums import Lead, SiteContext, Symmetric, ask
 from veilfit.sums.asking import at_once
 
 
@@ -33,6 +33,19 @@ def deviance(fit: Fit, loss: float) -> float:
 
 def weighted_outcome(rows: Design) -> Floats:
     return rows.responses["y"] * rows.roles.get("weights", 1)
+
+
+class ExpectedInformation(AtParameters[Floats], frozen=True):
+    opens = "the expected information at the fit, which gives the standard errors"
+    total = Symmetric("q")
+
+    def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Floats:
+        everything = np.arange(len(self.theta))
+        information = np.zeros((len(everything), len(everything)))
+        for block, eta, extra in self.blocks(model, rows, site):
+            curvature = model.likelihood.expected_curvature(block, eta, extra)
+            information += hessian_of(block, curvature, len(eta), everything)
+        return information
 
 
 class LogOutcomeSums(Score, frozen=True):

@@ -73,6 +73,8 @@ def _ask_score_products(family: Family, fit: Fit) -> Lead[None]:
 
 def _smaller_fits(fitter: Fitter, objective: Objective) -> dict[int | None, Lead[Solution]]:
     model = fitter.model
+    if not fitter.family.compares_fits:
+        return {}
     fits: dict[int | None, Lead[Solution]] = {None: fitter.solve_null(objective)}
     owner = terms.owners(model.layout, objective.basis.terms)
     for number, term in enumerate(model.wide_terms * model.refits_terms, 1):

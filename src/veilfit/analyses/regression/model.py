@@ -56,6 +56,8 @@ class Likelihood:
     by_row = True
     # Whether the rules need min_cell rows whose outcome is not zero.
     counts_events = False
+    # Whether smaller models are fitted too, for likelihood-ratio tests.
+    compares_fits = True
     # The names of what `at_fit` gives.
     totals_at_fit: ClassVar[tuple[str, ...]] = ()
 
@@ -158,7 +160,8 @@ class Regression(FormulaModel[Sample]):
     def refits_terms(self) -> bool:
         """Whether the model is fitted without each wide term, for its likelihood-ratio test."""
         slots = len(self.wide_terms) * triangle_size(self.most_parameters + 1)
-        return self.has_tests and not self.keys.cluster and slots <= ROUND_SLOTS
+        compares = self.has_tests and self.likelihood.compares_fits
+        return compares and not self.keys.cluster and slots <= ROUND_SLOTS
 
     @property
     def most_fits(self) -> int:
@@ -196,7 +199,7 @@ class Regression(FormulaModel[Sample]):
         if self.likelihood.counts_events:
             events = {"event": np.sign(design.responses["y"])}
             design = replace(design, responses=design.responses | events)
-        return Sample(design, self.intercept)
+        return Sample(design, self.intercept, self.parameters(1) ** 2)
 
     def gate_counts(self, rows: Sample) -> Slots:
         doubt = self.checks_concentration and self._may_be_concentrated(rows.design)

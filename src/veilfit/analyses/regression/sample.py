@@ -57,7 +57,9 @@ class Block(NamedTuple):
 class Sample:
     """With an intercept, term 0 of a basis is a column of ones and the design's come after it."""
 
-    def __init__(self, design: Design, intercept: bool) -> None:
+    def __init__(self, design: Design, intercept: bool, curvatures: int = 1) -> None:
+        """Blocks leave room for so many second derivatives of each row."""
+        self._spare = curvatures - 1
         self.design = design
         self.intercept = intercept
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
@@ -80,7 +82,9 @@ class Sample:
         """Rows that `used` marks as false get a weight of zero."""
         design = self.design
         weights = self.weights(basis) if used is None else self.weights(basis) * used
-        for rows in [slice(None)] if whole else row_blocks(len(self), len(basis.terms)):
+        for rows in (
+            [slice(None)] if whole else row_blocks(len(self), len(basis.terms) + self._spare)
+        ):
             responses = {role: values[rows] for role, values in design.responses.items()}
             offset = design.offset[rows] + basis.origin
             yield Block(rows, self.columns(basis, rows), responses, offset, weights[rows], basis)

@@ -166,19 +166,6 @@ class FitTotals(AtParameters[Floats], frozen=True):
         return totals
 
 
-class ExpectedInformation(AtParameters[Floats], frozen=True):
-    opens = "the expected information at the fit, which gives the standard errors"
-    total = Symmetric("q")
-
-    def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Floats:
-        everything = np.arange(len(self.theta))
-        information = np.zeros((len(everything), len(everything)))
-        for block, eta, extra in self.blocks(model, rows, site):
-            curvature = model.likelihood.expected_curvature(block, eta, extra)
-            information += hessian_of(block, curvature, len(eta), everything)
-        return information
-
-
 def hessian_of(block: Block, curvature: Floats, predictors: int, working: Ints) -> Floats:
     """From the rows' curvatures by linear predictors and extras, that by the working parameters."""
     weighted = block.weights * curvature

@@ -10,7 +10,6 @@ from veilfit.display import numbers
 from veilfit.display.coefficients import CoefficientView
 from veilfit.display.result import Test, known
 from veilfit.display.table import TextTable
-from veilfit.plan.layout import INTERCEPT
 
 _TESTS = {"likelihood_ratio": "Likelihood ratio", "wald": "Wald"}
 _ERRORS = {
@@ -26,7 +25,7 @@ def fit_notes(view: CoefficientView[Any], result: RegressionResult) -> Iterator[
     elif result.converged is False:
         yield f"NOT CONVERGED after {iterations}."
     if result.nonzero is not None:
-        terms = len(result.coefficients.keys() - {INTERCEPT})
+        terms = len([name for name in result.coefficients if not view.is_intercept(name)])
         screened = f", screened from {result.screened_from:,}," if result.screened_from else ""
         yield (
             f"{result.nonzero:,} of {terms:,} terms{screened} are not zero. "

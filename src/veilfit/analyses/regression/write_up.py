@@ -226,7 +226,8 @@ class WriteUp:
                 "These terms were screened on the same rows. Intervals and tests would ignore that "
                 "choice, so they are withheld, and the estimates tend to be too large."
             )
-        if result.term_tests and model.has_tests and not (keys.cluster or model.refits_terms):
+        compares = model.has_tests and self.family.compares_fits and not keys.cluster
+        if result.term_tests and compares and not model.refits_terms:
             found.append(
                 "Terms have Wald tests only: refitting without each would be too much to send."
             )

@@ -1,8 +1,8 @@
 """What leaves a site when all share one baseline hazard, on a grid.
 
 Risk sets then cross sites, so the partial likelihood is no sum. But given the baseline's steps it
-is a Poisson likelihood, which is. So a query carries the lead's estimate of the steps, the answer adds
-each step's summed risks, and from those the lead corrects for its estimate's error.
+is a Poisson likelihood, which is. So a query carries the lead's estimate of the steps, the answer
+adds each step's summed risks, and from those the lead corrects for its estimate's error.
 """
 
 from typing import Annotated, Any, NamedTuple
