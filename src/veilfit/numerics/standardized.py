@@ -1,5 +1,7 @@
 """Products with standardised columns, without the pass over the rows that would make them."""
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 
 from veilfit.common.arrays import Floats, Ints
@@ -43,6 +45,22 @@ class Standardized:
             return inner
         edge = centred / self.scale
         return np.block([[total, edge], [edge[:, None], inner]])
+
+    def hessian(self, curvature: Floats, predictors: int, working: Ints) -> Floats:
+        """By the working parameters, from the rows' by linear predictors and then extras."""
+        if len(curvature) == 1:
+            return self.columns(working).gram(curvature[0, 0])
+        parts: dict[tuple[int, int], Floats] = {}
+        for first, second in combinations_with_replacement(range(len(curvature)), 2):
+            if second < predictors:
+                part = self.gram(curvature[first, second])
+            elif first < predictors:
+                part = self.sums(curvature[first, second])[:, None]
+            else:
+                part = curvature[first, second].sum().reshape(1, 1)
+            parts[second, first], parts[first, second] = part.T, part
+        order = range(len(curvature))
+        return np.block([[parts[i, j] for j in order] for i in order])[np.ix_(working, working)]
 
     def columns(self, which: Ints) -> "Standardized":
         if len(which) == self.ones + self.x.shape[1]:

@@ -1,17 +1,19 @@
 """What the generalised linear models share."""
 
+from typing import Any
+
 import numpy as np
 
 from veilfit.analyses.regression.family import Family, Fit, Objective, Pooled
 from veilfit.analyses.regression.model import Regression, Summaries
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.sample import Basis, Sample
-from veilfit.analyses.regression.sums import AtParameters, Score, hessian_of
+from veilfit.analyses.regression.sums import AtParameters, Score
 from veilfit.common.arrays import Floats
 from veilfit.data.design import Design
 from veilfit.data.table import Table
 from veilfit.numerics import exact
-from veilfit.sums import Lead, SiteContext, Symmetric, ask
+from veilfit.sums import Lead, SiteContext, Sum, Symmetric, ask
 from veilfit.sums.asking import at_once
 
 
@@ -44,7 +46,7 @@ class ExpectedInformation(AtParameters[Floats], frozen=True):
         information = np.zeros((len(everything), len(everything)))
         for block, eta, extra in self.blocks(model, rows, site):
             curvature = model.likelihood.expected_curvature(block, eta, extra)
-            information += hessian_of(block, curvature, len(eta), everything)
+            information += block.x.hessian(block.weights * curvature, len(eta), everything)
         return information
 
 
@@ -86,7 +88,7 @@ class Counting(LogLinear):
     """The same for counts."""
 
     counts_events = True
-    other_sums = (LogOutcomeSums,)
+    other_sums: tuple[type[Sum[Any]], ...] = (LogOutcomeSums,)
 
     def check(self, design: Design, table: Table) -> None:
         y = design.responses["y"]

@@ -48,7 +48,7 @@ class RegressionResult(Result, kw_only=True):
 
     formula: str | None = None
     outcome: str | None = None
-    # Of a private fit, if it is not the model's usual one.
+    # If it is not the model's usual one.
     method: str | None = None
     trials: int | None = None
     clusters: int | None = None

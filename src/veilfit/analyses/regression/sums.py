@@ -5,7 +5,6 @@ What one row adds to the likelihood is in the family's own file, such as familie
 """
 
 from collections.abc import Iterator
-from itertools import combinations_with_replacement
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -130,7 +129,7 @@ class Score(AtParameters["Score.Total"], frozen=True):
             of_terms = [block.x.sums(slope) for slope in slopes[: len(eta)]]
             gradient += np.concatenate([*of_terms, slopes[len(eta) :].sum(axis=1)])
             if len(self.working):
-                hessian += hessian_of(block, terms.curvature, len(eta), self.working)
+                hessian += block.x.hessian(block.weights * terms.curvature, len(eta), self.working)
         return self.Total(loss, gradient, hessian)
 
 
@@ -164,24 +163,6 @@ class FitTotals(AtParameters[Floats], frozen=True):
         for block, eta, extra in self.blocks(model, rows, site):
             totals += np.sum(model.likelihood.at_fit(block, eta, extra), axis=1)
         return totals
-
-
-def hessian_of(block: Block, curvature: Floats, predictors: int, working: Ints) -> Floats:
-    """From the rows' curvatures by linear predictors and extras, that by the working parameters."""
-    weighted = block.weights * curvature
-    if len(weighted) == 1:
-        return block.x.columns(working).gram(weighted[0, 0])
-    parts: dict[tuple[int, int], Floats] = {}
-    for first, second in combinations_with_replacement(range(len(weighted)), 2):
-        if second < predictors:
-            part = block.x.gram(weighted[first, second])
-        elif first < predictors:
-            part = block.x.sums(weighted[first, second])[:, None]
-        else:
-            part = weighted[first, second].sum().reshape(1, 1)
-        parts[second, first], parts[first, second] = part.T, part
-    order = range(len(weighted))
-    return np.block([[parts[i, j] for j in order] for i in order])[np.ix_(working, working)]
 
 
 def by_person(values: Floats, person: Ints | None) -> Floats:

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from veilfit.analyses.regression import glm
+from veilfit.analyses.regression import firth, glm
 from veilfit.analyses.regression.build import family_kind
-from veilfit.analyses.regression.family import Family, Fit, Pooled
+from veilfit.analyses.regression.family import Family, Fit, Objective, Pooled
 from veilfit.analyses.regression.keys import GlmKeys
 from veilfit.analyses.regression.model import RowTerms, Summaries
 from veilfit.analyses.regression.sample import Basis, Block
@@ -18,22 +18,25 @@ from veilfit.common.errors import AnalysisRefused
 from veilfit.data.design import Design
 from veilfit.data.table import Table
 from veilfit.numerics import exact
+from veilfit.plan.columns import Dictionary
 from veilfit.sums import Lead
 from veilfit.sums.asking import at_once
 
 
 class LogisticKeys(GlmKeys):
     outcome: ClassVar = "binary"
+    firth: bool = False
 
 
 class Logistic(Family):
     counts_events = True
     totals_at_fit = ("loglik",)
 
-    def __init__(self, keys: GlmKeys, dictionary: Any) -> None:
+    def __init__(self, keys: LogisticKeys, dictionary: Dictionary) -> None:
         super().__init__(keys, dictionary)
         self.outcome = self.layout.responses["y"]
-        self.other_sums = (FitTotals,) * self.weighted
+        self.other_sums = (FitTotals,) * self.weighted + firth.sums(keys, keys.firth)
+        self.compares_fits = not keys.firth
 
     def check(self, design: Design, table: Table) -> None:
         y, name = design.responses["y"], self.outcome.name
@@ -78,11 +81,16 @@ class Logistic(Family):
         origin = exact.logit(share) - pooled.average("offset")
         return at_once(basis.but(origin=float(origin * self.free_intercept)))
 
+    def objective(self, basis: Basis, pooled: Pooled) -> Lead[Objective]:
+        return at_once((firth.FirthObjective if self.keys.firth else Objective)(self, basis))
+
     def curvature(self, pooled: Pooled) -> float:
         share = pooled.weighted_mean("outcome")
         return pooled.counts.rows * share * (1 - share)
 
     def conclude(self, fit: Fit, result: Any) -> Lead[None]:
+        if self.keys.firth:
+            yield from firth.conclude(fit, result)
         loglik = (yield from fit.totals())["loglik"] if self.weighted else -fit.loss
         glm.write_deviances(fit, result, loglik)
         result.events = fit.pooled.counts.events
