@@ -35,6 +35,7 @@ MODELS = {
     "logistic": _Registered("regression.families.logistic", "private_regression.build"),
     "poisson": _Registered("regression.families.poisson", "private_regression.build"),
     "cox": _Registered("regression.families.cox", "private_regression.build"),
+    "gamma": _Registered("regression.families.gamma"),
     "km": _Registered("km.kind", "km.private"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
