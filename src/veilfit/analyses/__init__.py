@@ -36,6 +36,7 @@ MODELS = {
     "poisson": _Registered("regression.families.poisson", "private_regression.build"),
     "cox": _Registered("regression.families.cox", "private_regression.build"),
     "gamma": _Registered("regression.families.gamma"),
+    "negbin": _Registered("regression.families.negbin"),
     "km": _Registered("km.kind", "km.private"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
