@@ -37,6 +37,7 @@ MODELS = {
     "cox": _Registered("regression.families.cox", "private_regression.build"),
     "gamma": _Registered("regression.families.gamma"),
     "negbin": _Registered("regression.families.negbin"),
+    "ordinal": _Registered("regression.families.ordinal"),
     "km": _Registered("km.kind", "km.private"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
