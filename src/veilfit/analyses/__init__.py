@@ -38,6 +38,7 @@ MODELS = {
     "gamma": _Registered("regression.families.gamma"),
     "negbin": _Registered("regression.families.negbin"),
     "ordinal": _Registered("regression.families.ordinal"),
+    "multinomial": _Registered("regression.families.multinomial"),
     "km": _Registered("km.kind", "km.private"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
