@@ -39,6 +39,7 @@ MODELS = {
     "negbin": _Registered("regression.families.negbin"),
     "ordinal": _Registered("regression.families.ordinal"),
     "multinomial": _Registered("regression.families.multinomial"),
+    "parametric": _Registered("regression.families.parametric"),
     "km": _Registered("km.kind", "km.private"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
