@@ -24,7 +24,7 @@ _METHODS = {"dot", "mean", "prod", "std", "trace", "var"}
 _EXACT_UFUNC = re.compile(
     r"add|subtract|multiply|(floor_)?divide|negative|sqrt|square|f?abs(olute)?|sign|copysign"
     r"|f?max(imum)?|f?min(imum)?|ceil|floor|rint|trunc|ldexp|frexp|divmod|remainder|nextafter"
-    r"|is\w+|(logical|bitwise)_\w+|\w+_shift|invert|(not_)?equal|(less|greater)(_equal)?"
+    r"|spacing|is\w+|(logical|bitwise)_\w+|\w+_shift|invert|(not_)?equal|(less|greater)(_equal)?"
 )
 _INEXACT_NUMPY = re.compile(
     r"(linalg|random|fft|polynomial)\..*|\w+\.reduce(at)?|v?dot|inner|tensordot|einsum|trace|kron"

@@ -85,7 +85,7 @@ def test_a_bad_sum_is_named(study, fn, words):
 def test_the_rules_hold_and_epsilon_is_not_silently_dropped():
     with pytest.raises(veilfit.VeilfitError, match=r"min_sites.*s2"):
         study_of(FRAMES | {"s2": ROWS[:0]}).sum(len)
-    with pytest.raises(veilfit.VeilfitError, match="cannot vouch"):
+    with pytest.raises(veilfit.VeilfitError, match="cannot cover a custom model"):
         study_of(FRAMES, epsilon=1).sum(len)
 
 
@@ -144,7 +144,7 @@ def test_an_abandoned_lead_leaves_no_thread():
                 continue
 
     workers, lead = [], inverted(stubborn)
-    assert next(lead) == lead.send(1) == "more"
+    assert next(lead) == lead.send([1]) == ["more"]
     lead.close()
     workers[0].join(60)
     assert not workers[0].is_alive()

@@ -114,7 +114,7 @@ def test_a_study_must_pin_its_plugin(example):
         ({"plugin": "probbit"}, "'probbit' is not installed.*Did you mean 'probit'"),
         ({"plugin": "os:system"}, "not installed"),
         ({"version": "2.0"}, "version 1.0.0, but the plan pins 2.0"),
-        ({"epsilon": 1}, "cannot vouch"),
+        ({"epsilon": 1}, "cannot cover a custom model"),
     ],
 )
 def test_a_bad_plan_is_named(example, keys, words):

@@ -44,7 +44,7 @@ def test_its_result_and_report_say_why(tmp_path):
     plan.write_text("\n".join(['scheme = "masks"', "[[analysis]]", *lines]), encoding="utf-8")
     command(tmp_path, ["try", plan, data, "--site-column", "site", "--out", out])
     entry = json.loads((out / "result.json").read_text(encoding="utf-8"))["analyses"]["fit"]
-    assert entry["coefficients"]["a"] == {"estimate": None}
+    assert set(entry["coefficients"]["a"].values()) == {None}
     assert "than an intercept alone" in (out / "report.html").read_text(encoding="utf-8")
 
 

@@ -22,7 +22,7 @@ from veilfit.data.hashing import order_by_content
 from veilfit.data.table import Table
 from veilfit.plan.layout import INTERCEPT
 from veilfit.plan.schema import Plan
-from veilfit.sums import FormulaModel, Inputs, Lead, Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums import FormulaModel, Inputs, Lead, Memory, Reals, SiteContext, Sizes, Sum
 from veilfit.sums.rounds import MOST_SLOTS
 
 
@@ -41,7 +41,7 @@ class Call(Sum[Floats], frozen=True):
 
     def admit(self, model: Any, asked: Memory) -> None:
         # Here a plug-in that cannot be imported stops the site, which may then answer later.
-        require(model.code)
+        model.load_plugin()
 
     def at_site(self, model: Any, rows: Any, site: SiteContext) -> Floats:
         answer: Floats = model.answer(rows, self.values.copy(), site)
@@ -82,6 +82,9 @@ class Custom(FormulaModel[DesignOnly]):
     def code(self) -> Any:
         return self.plugin.load("site", "lead")
 
+    def load_plugin(self) -> Any:
+        return self.code
+
     @property
     def cautions(self) -> list[str]:
         return [*super().cautions, self.plugin.caution]
@@ -111,7 +114,7 @@ class Custom(FormulaModel[DesignOnly]):
 
 
 def lead(model: Custom, inputs: Inputs) -> Lead[CustomResult]:
-    assert model.code
+    model.load_plugin()
     value, counts = (yield from inverted(partial(_run, model))), inputs.counts
     formula, plugin = model.keys.formula, model.plugin.entry
     return CustomResult(

@@ -97,6 +97,7 @@ class Search:
         return found
 
     def _is_exact(self, bracket: Bracket) -> bool:
+        # Integers, in the power.
         return self.decimals is not None and bracket.high - bracket.low < 0.9 / 10**self.decimals
 
     def _is_wide(self, bracket: Bracket) -> bool:
