@@ -53,7 +53,7 @@ def audit(frames, model, people=500, runs=20, person=AS_PLANNED, same_work=False
 def audit_model(model, plan, frames, people=500, runs=20, person=AS_PLANNED, same_work=False):
     frame = next(iter(frames.values()))
     sites = [model.prepare(Table(name, rows)) for name, rows in frames.items()]
-    queries = _honest_queries(model, sites)
+    queries = honest_queries(model, sites)
     _check_budget(model, queries)
     rng = np.random.default_rng(0)
     leads = [_Probe(model, asked, sites) for asked in (queries, *_hostile(model, queries, rng))]
@@ -74,7 +74,8 @@ def audit_model(model, plan, frames, people=500, runs=20, person=AS_PLANNED, sam
     return used / model.spend.rho
 
 
-def _honest_queries(model, sites):
+def honest_queries(model, sites):
+    """The sums that the lead half asks of these sites, in order."""
     with mock.patch.object(rounds, "answer", wraps=rounds.answer) as answer:
         rounds.run_in_clear(model, sites)
     calls = (call.args for call in answer.call_args_list)

@@ -1,12 +1,13 @@
 """Private regression: its fits, its audit, its refusals, and what neighbours look like."""
 
+import math
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from audit import EACH_ROW, Leak, audit
+from audit import EACH_ROW, Leak, audit, honest_queries
 from scipy import special
 from support import staged
 
@@ -173,6 +174,12 @@ def test_admm_on_the_own_scale_reaches_the_exact_fit():
 def test_too_few_rows_give_no_figures_and_say_why(name, rows):
     entry, found = fitted(name, cohort(60)[:rows])
     assert found.isna().all(axis=None) and "estimates are withheld" in entry["warnings"][0]
+
+
+@pytest.mark.slow
+def test_noise_alone_seldom_passes_for_information():
+    found = (fitted("clusters", cohort(60)[:0])[1] for _ in range(60))
+    assert sum(figures.notna().any(axis=None) for figures in found) <= 1
 
 
 def test_only_the_terms_that_noise_hides_are_withheld():
@@ -392,6 +399,18 @@ def test_neighbours_give_the_same_lengths_rounds_and_refusals(name):
 def test_what_has_no_proof_is_refused(name, keys, said):
     with pytest.raises(PlanError, match=said):
         model_of(name, **keys)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_all_the_sums_that_a_site_allows_cost_just_the_budget(name):
+    model = model_of(name)
+    sites = [model.prepare(Table(*site)) for site in split(cohort(60)).items()]
+    spent = math.fsum(
+        release.rho
+        for query in honest_queries(model, sites)
+        for release in query.releases(model, 3).values()
+    )
+    assert model.spend.rho * (1 - 1e-9) < spent <= model.spend.rho
 
 
 def test_some_site_must_be_left_to_add_noise():

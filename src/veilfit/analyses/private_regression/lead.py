@@ -34,7 +34,9 @@ def lead(model: PrivateRegression, inputs: Inputs) -> Lead[RegressionResult]:
         result.se_type = "cluster" if model.cluster else "robust" if model.robust else "model"
         tests = wald_table(to_own @ found.theta, known.errors, None)
         result.coefficients |= zip(model.names, tests, strict=True)
-    if withheld := [model.names[term] for term in np.flatnonzero(~known.supported)]:
+    # Noise alone now and then makes some direction look informed.
+    supported = known.supported & survey.sees_people
+    if withheld := [model.names[term] for term in np.flatnonzero(~supported)]:
         result.coefficients |= {name: Estimate() for name in withheld}
         result.warnings = [_why(model, withheld, found, survey)]
     if model.pieces:

@@ -31,6 +31,8 @@ class Survey:
     doubt: Floats
     # The columns that are declared to hold two values, or seem to.
     two_valued: Bools
+    # Whether the number of people stands out from its noise.
+    sees_people: bool
 
     @property
     def rows(self) -> float:
@@ -40,6 +42,7 @@ class Survey:
 def take_survey(model: SurveyedModel, roster: int) -> Lead[Survey]:
     sums, noise = (yield from ask_noisy(NoisyMeans(), model, roster))["sums"]
     people = max(float(sums[-1]), noise, 1)
+    sees_people = people > 2 * noise
     centre, doubt = (sums[:-1] / people).clip(-1, 1), noise / people
     sums, noise = (yield from ask_noisy(NoisySpreads(centre), model, roster))["sums"]
     deviation = sums / people
@@ -52,7 +55,9 @@ def take_survey(model: SurveyedModel, roster: int) -> Lead[Survey]:
     spread = np.where(two_valued, np.sqrt(np.minimum(1 - centre * centre + doubt, 1)), spread)
     centre = model.middle + centre * model.half
     rows_each = 1.0 if model.cluster is None else exact.exp(centre[-1])
-    return Survey(people, rows_each, centre, spread * model.half, doubt * model.half, two_valued)
+    return Survey(
+        people, rows_each, centre, spread * model.half, doubt * model.half, two_valued, sees_people
+    )
 
 
 def null_model(model: SurveyedModel, survey: Survey) -> NullModel:
