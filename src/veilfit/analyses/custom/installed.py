@@ -22,7 +22,7 @@ from veilfit.data.hashing import order_by_content
 from veilfit.data.table import Table
 from veilfit.plan.layout import INTERCEPT
 from veilfit.plan.schema import Plan
-from veilfit.sums import FormulaModel, Inputs, Lead, Memory, Reals, SiteContext, Sizes, Sum
+from veilfit.sums import FormulaModel, Inputs, Lead, Memory, Reals, SiteContext, Sizes, Sum, require
 from veilfit.sums.rounds import MOST_SLOTS
 
 
@@ -41,7 +41,7 @@ class Call(Sum[Floats], frozen=True):
 
     def admit(self, model: Any, asked: Memory) -> None:
         # Here a plug-in that cannot be imported stops the site, which may then answer later.
-        model.load_plugin()
+        require(model.code)
 
     def at_site(self, model: Any, rows: Any, site: SiteContext) -> Floats:
         answer: Floats = model.answer(rows, self.values.copy(), site)
