@@ -5,9 +5,10 @@ import random
 import pytest
 import tomli_w
 
+from veilfit.analyses import read_plan
 from veilfit.common.errors import DataError, PlanError
 from veilfit.data.sitemap import read_map
-from veilfit.plan.files import read_plan, read_toml
+from veilfit.plan.files import read_toml
 
 
 @pytest.mark.parametrize("part", ["a", "1", ' "a\\"." ', "'a\\'", '""'])

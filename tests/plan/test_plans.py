@@ -1,8 +1,8 @@
 import pytest
 
+from veilfit.analyses import parse_plan, read_plan
 from veilfit.common.errors import PlanError
-from veilfit.plan.files import plan_text, read_plan
-from veilfit.plan.schema import parse_plan
+from veilfit.plan.files import plan_text
 
 COX = {"name": "a", "model": "cox", "formula": "Surv(t, e) ~ x"}
 

@@ -8,7 +8,6 @@ import pytest
 from support import DATA, cohort, from_r
 
 import veilfit
-from veilfit.analyses.regression.predict import predict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CASES = from_r("regression")
@@ -40,8 +39,8 @@ def assert_equals_r(case, rows, tolerance=1e-6, /, **keys):
     plan = {"scheme": "masks", "rules": {"min_cell": 1}, "analysis": [analysis]}
     if "treat" in rows:
         plan["columns"] = {"treat": {"levels": ["placebo", "rIFN-g"]}}
-    result = veilfit.rehearse(rows, "site").run(plan).to_dict()
-    entry = result["analyses"]["fit"]
+    fit = veilfit.rehearse(rows, "site").run(plan)["fit"]
+    entry = fit.to_dict()
     assert entry["converged"]
     assert_within(case["entry"], entry, tolerance)
     table = [list(term.values()) for term in entry["coefficients"].values()]
@@ -53,15 +52,14 @@ def assert_equals_r(case, rows, tolerance=1e-6, /, **keys):
         assert_within(np.array(case["hazards"]), np.array(tests), tolerance)
     if "weights" in analysis:
         rows = rows[rows[analysis["weights"]] > 0]
-    fitted = entry, result["plan"]["analysis"][0], result["plan"]
     if "predicted" in case:
         usable = rows.dropna(subset=[c for c in rows if c == analysis["formula"].split()[0]])
-        found = predict(*fitted, usable).dropna().head(5).tolist()
+        found = fit.predict(usable).dropna().head(5).tolist()
         assert_within(case["predicted"], found, tolerance)
     if "survival" in case:
-        found = predict(*fitted, rows, "survival", case["times"]).dropna().head(3).to_numpy()
+        found = fit.predict(rows, "survival", case["times"]).dropna().head(3).to_numpy()
         assert_within(np.array(case["survival"]), found, tolerance)
-    return result
+    return fit
 
 
 def named(case):
@@ -70,7 +68,7 @@ def named(case):
 
 @pytest.mark.parametrize("case", CASES, ids=named)
 def test_newton_equals_r_within_twelve_rounds(case):
-    assert assert_equals_r(case, rows_of(case["data"]))["rounds"] <= 12
+    assert assert_equals_r(case, rows_of(case["data"])).rounds <= 12
 
 
 @pytest.mark.slow
@@ -81,13 +79,14 @@ def test_admm_equals_r(case):
 
 @pytest.mark.parametrize("model", ["linear", "logistic", "poisson"])
 @pytest.mark.parametrize("terms", ["near + far + tiny", "0 + near + tiny"])
-def test_the_pass_for_large_sites_gives_the_same_fit(model, terms, monkeypatch):
+def test_a_site_that_works_in_blocks_gives_the_same_fit(model, terms, monkeypatch):
     frames = {
         name: rows.assign(near=rows.x + 6, far=rows.z + 1e7, tiny=rows.w / 1e9)
         for name, rows in cohort().items()
     }
     fit = getattr(veilfit.rehearse(frames, scheme="masks"), model)
     ordinary = fit(f"event ~ {terms} + offset(w / 9)", weights="time").summary()
-    monkeypatch.setattr("veilfit.analyses.regression.glm._MANY_ROWS", 0)
+    monkeypatch.setattr("veilfit.numerics.symmetric._BLOCK", 1)
+    monkeypatch.setattr("veilfit.numerics.symmetric._LEAST_ROWS", 7)
     large = fit(f"event ~ {terms} + offset(w / 9)", weights="time").summary()
     assert large.to_numpy() == pytest.approx(ordinary.to_numpy(), rel=1e-7, nan_ok=True)

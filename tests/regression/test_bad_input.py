@@ -1,18 +1,24 @@
 """Bad rows and plans end in a message that names the cause, and doubtful fits in a warning."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
 from msgspec.structs import replace
 from trial import fit, trial
-from veilfit.analyses.regression.queries import Basis, Census, Deal, Evaluate, Propose, Several
 
 import veilfit
 from veilfit.analyses import build_models
+from veilfit.analyses.regression.options import AssignFolds, Proposal, WeightedMoments
+from veilfit.analyses.regression.sample import Basis
+from veilfit.analyses.regression.sums import Score
 from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common import codec
 from veilfit.common.errors import AnalysisRefused, DataError, PlanError
 from veilfit.data.table import Table
-from veilfit.sums import OutsidePlan
+from veilfit.sums.rounds import admit
+from veilfit.sums.sum import OutsidePlan
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHARED = {"baseline": "shared", "grid": {"step": 1, "end": 30}}
@@ -38,8 +44,11 @@ SHARED = {"baseline": "shared", "grid": {"step": 1, "end": 30}}
         ("linear", "Surv(time, event) ~ x", {}, PlanError, 'use model = "cox"'),
         ("logistic", "event ~ x + strata(b)", {}, PlanError, "Only a Cox model"),
         ("linear", "y ~ 0", {}, PlanError, "neither a term"),
-        ("linear", "y ~ x", {"l1": "auto"}, PlanError, 'a number or "cv"'),
+        ("linear", "y ~ x", {"l1": "auto"}, PlanError, 'a number, "cv" or "1se"'),
         ("linear", "y ~ x", {"folds": 5}, PlanError, "sets folds"),
+        ("linear", "y ~ x", {"l2": 1, "unpenalized": ["X"]}, PlanError, "'X', which is no term"),
+        ("linear", "y ~ x", {"unpenalized": ["x"]}, PlanError, "none of l1, l2 and screen"),
+        ("linear", "y ~ x", {"l1": "cv", "unpenalized": ["x"]}, AnalysisRefused, "no l1 to choose"),
         ("cox", None, {"baseline": "shared"}, PlanError, "needs grid"),
         ("cox", None, {"grid": SHARED["grid"]}, PlanError, "sets grid"),
     ],
@@ -118,25 +127,29 @@ def test_predictions_keep_the_index_and_skip_rows_with_a_gap():
 
 
 BASIS = Basis(np.arange(2), np.zeros(2), np.ones(2))
-AT_ZERO = Evaluate(BASIS, np.zeros(2), np.arange(2))
+AT_ZERO = Score(BASIS, np.zeros(2), None, np.arange(2))
+PROPOSAL = Proposal(BASIS, np.zeros(2), None, 1.0, 0)
+BY_ADMM = {"l2": 1, "solver": "admm"}
 
 
 @pytest.mark.parametrize(
-    ("keys", "query"),
+    ("keys", "allowed", "beyond"),
     [
-        ({}, replace(AT_ZERO, fold=0)),
-        ({}, replace(AT_ZERO, hazards=np.ones(2))),
-        ({}, replace(AT_ZERO, basis=replace(BASIS, weight=0.0))),
-        ({}, Several([AT_ZERO] * 3)),
-        ({}, Several([Census(BASIS)])),
-        ({}, Several([Propose(BASIS, np.zeros(2), 1.0)])),
-        ({"l1": "cv"}, replace(AT_ZERO, fold=10)),
-        ({"l1": "cv", "solver": "admm"}, AT_ZERO),
-        ({"l2": 1, "solver": "admm"}, Propose(BASIS, np.zeros(2), 1.0, track=1)),
+        ({}, AT_ZERO, [replace(AT_ZERO, fold=0)]),
+        ({}, AT_ZERO, [replace(AT_ZERO, theta=np.zeros(3))]),
+        ({}, AT_ZERO, [replace(AT_ZERO, basis=replace(BASIS, weight=0.0))]),
+        ({}, AT_ZERO, [AT_ZERO] * 1000),
+        ({}, AT_ZERO, [WeightedMoments(BASIS)]),
+        ({}, AT_ZERO, [AssignFolds(BASIS)]),
+        ({}, AT_ZERO, [PROPOSAL]),
+        ({"l1": "cv"}, AssignFolds(BASIS), [replace(AT_ZERO, fold=10)]),
+        ({"l1": "cv"}, AT_ZERO, [replace(AT_ZERO, fold=0)]),
+        ({"l1": "cv", "solver": "admm"}, AssignFolds(BASIS), [AT_ZERO]),
+        (BY_ADMM, PROPOSAL, [replace(PROPOSAL, fit=1)]),
     ],
 )
-def test_a_site_admits_nothing_beyond_the_plan(keys, query):
-    model, asked = model_of("linear", "y ~ x", **keys), {}
-    model.admit(Deal(BASIS), asked)
+def test_a_site_admits_nothing_beyond_the_plan(keys, allowed, beyond):
+    model, used, asked = model_of("linear", "y ~ x", **keys), Counter(), {}
+    admit(model, codec.encode([allowed]), used, asked)
     with pytest.raises(OutsidePlan):
-        model.admit(query, asked)
+        admit(model, codec.encode(beyond), used, asked)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
 from support import DATA, cohort, from_r
+from trial import trial
 
 import veilfit
 from veilfit.analyses.regression.cox.loss import CoxLoss
@@ -101,3 +102,16 @@ def test_a_fit_that_has_not_converged_says_so(solver):
     with pytest.warns(UserWarning, match="not converged"):
         fit = veilfit.rehearse(cohort()).cox(FORMULA, solver=solver, max_iterations=2)
     assert not fit.converged and "NOT CONVERGED" in repr(fit)
+
+
+def test_a_stratum_without_rows_does_not_shift_the_others_baselines():
+    rows = trial().assign(g=list("bc") * 60)
+    new, found = pd.DataFrame({"x": 0, "g": list("abc")}), []
+    for levels in "abc", "bca":
+        study = veilfit.rehearse(rows, "site", scheme="masks")
+        keys = {"baseline": "shared", "grid": {"step": 5, "end": 10}, "min_cell": 1}
+        keys["columns"] = {"g": {"levels": list(levels)}}
+        cox = study.cox("Surv(time, event) ~ x + strata(g)", **keys)
+        found.append(cox.predict(new, "survival", [5])[5].tolist())
+    assert np.isnan(found[0]).tolist() == [True, False, False]
+    assert found[0] == pytest.approx(found[1], nan_ok=True)

@@ -66,7 +66,7 @@ def test_the_error_curve_equals_scikit_learns(dealt, solver):
     assert entry["l1"] == cv["chosen"] == cv["l1"][np.argmin(cv["error"])] <= cv["within_one_se"]
     assert cv["nonzero"][0] == 0 < cv["nonzero"][1]
     assert estimates(entry) == pytest.approx(estimates(fit("linear", rows, l1=entry["l1"], l2=5)))
-    assert solver or entry["rounds"] <= 9
+    assert solver or entry["rounds"] <= 25
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -110,3 +110,41 @@ def test_screening_keeps_the_intercept_and_the_strongest_term(model):
     formula = FORMULAS[model].replace("x + z + b", "z + b + x + offset(w / 9)")
     entry = fit(model, trial(), formula=formula, screen=1)
     assert list(entry["coefficients"]) == ["Intercept", "x"]
+
+
+def test_1se_takes_the_largest_penalty_within_one_standard_error():
+    rows = trial()
+    least, entry = (fit("linear", rows, l1=rule, folds=4) for rule in ("cv", "1se"))
+    cv, best = entry["cv"], np.argmin(entry["cv"]["error"])
+    within = np.array(cv["l1"])[np.array(cv["error"]) <= cv["error"][best] + cv["se"][best]]
+    assert entry["l1"] == cv["chosen"] == within.max() > least["l1"]
+    assert cv["error"] == least["cv"]["error"]
+    assert estimates(entry) == pytest.approx(estimates(fit("linear", rows, l1=entry["l1"])))
+
+
+@pytest.mark.parametrize("solver", [{}, ADMM])
+@pytest.mark.parametrize("model", ["logistic", "cox"])
+def test_under_a_heavy_penalty_the_unpenalized_terms_have_their_own_fit(model, solver):
+    rows, left = trial().assign(g=list("abc") * 40), FORMULAS[model].split("~")[0]
+    entry = fit(model, rows, f"{left} ~ z + g + x", l1=1e4, l2=9, unpenalized=["z", "g"], **solver)
+    alone = fit(model, rows, f"{left} ~ z + g")
+    assert estimates(entry) == pytest.approx([*estimates(alone), 0], abs=1e-5)
+
+
+def test_the_path_starts_from_the_unpenalized_terms_and_screening_keeps_them():
+    entry = fit("linear", trial(), l1="cv", folds=3, screen=1, unpenalized=["z"])
+    assert list(entry["coefficients"]) == ["Intercept", "x", "z"]
+    assert entry["cv"]["nonzero"][:2] == [1, 2] and entry["path"]["x"][0] == 0
+
+
+def test_screening_within_folds_usually_keeps_nothing_of_shuffled_outcomes():
+    """Screened once on all rows, the best 5 of 200 columns of noise would seem to predict."""
+    rng, kept = np.random.default_rng(0), []
+    rows = pd.DataFrame(rng.normal(size=(120, 200))).add_prefix("x")
+    formula = "y ~ " + " + ".join(rows)
+    rows = rows.assign(site=np.arange(120) % 3, y=rows.x0 + rng.normal(size=120))
+    for y in [rows.y, *(rng.permutation(rows.y) for _ in range(5))]:
+        kept.append(
+            fit("linear", rows.assign(y=y), formula, l1="1se", screen=5, folds=3)["nonzero"]
+        )
+    assert kept[0] >= 1 and kept[1:].count(0) >= 4

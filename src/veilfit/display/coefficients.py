@@ -15,6 +15,8 @@ from veilfit.plan.layout import INTERCEPT
 if TYPE_CHECKING:
     import pandas as pd
 
+_RATIO_LIMITS = "ratio_lower", "ratio_upper"
+
 
 class Line(NamedTuple):
     """A row of the coefficient table and of the forest plot. A heading has no `term`."""
@@ -122,17 +124,14 @@ class CoefficientView(View[R]):
     def _record(self, name: str) -> Record:
         term = self.coefficients[name]
         ratios = self.ratios_of(Estimate() if self.is_intercept(name) else term)
-        return {
-            "term": name,
-            "label": self.label_of(name),
-            **msgspec.to_builtins(term),
-            **ratios,
-        }
+        if "lower" not in (figures := self.entry["coefficients"][name]):
+            ratios = {key: value for key, value in ratios.items() if key not in _RATIO_LIMITS}
+        return {"term": name, "label": self.label_of(name), **figures, **ratios}
 
     def ratios_of(self, term: Estimate) -> dict[str, float | None]:
         if not self.ratio:
             return {}
-        keys = self.ratio.lower().replace(" ", "_"), "ratio_lower", "ratio_upper"
+        keys = self.ratio.lower().replace(" ", "_"), *_RATIO_LIMITS
         return dict(
             zip(keys, map(numbers.exp, (term.estimate, term.lower, term.upper)), strict=True)
         )

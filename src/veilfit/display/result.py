@@ -1,6 +1,6 @@
 """What every analysis's entry in a result is made of. Its JSON is these structures' fields."""
 
-from typing import TypeVar, Union
+from typing import Any, TypeVar, Union
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -30,6 +30,12 @@ class Estimate(msgspec.Struct):
     p: Figure = None
     # Of a penalised fit: the estimate for one SD of the term.
     standardized: Maybe[float] = UNSET
+
+    @classmethod
+    def alone(cls, estimate: Figure, standardized: Maybe[float] = UNSET) -> "Estimate":
+        """Of a penalised or trained fit, whose JSON has no keys for an interval."""
+        absent: Any = UNSET
+        return cls(estimate, absent, absent, absent, absent, standardized)
 
 
 class Test(Part):

@@ -164,7 +164,7 @@ class FedAvg(FormulaModel[SplitRows]):
         self.learner.write_up(weights, scaling, result)
         if self.plugin is None:
             terms = result.coefficients
-            terms |= {name: Estimate() for name in (terms if withheld else unused)}
+            terms |= {name: Estimate.alone(None) for name in (terms if withheld else unused)}
         elif withheld:
             result.weights = None
         if self.plugin and not self.network:

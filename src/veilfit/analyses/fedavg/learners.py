@@ -119,7 +119,9 @@ class LinearLearner:
         estimates[self.lead_in :] /= scaling.scale[:-1]
         if self.lead_in:
             estimates[0] += scaling.centre[-1] - exact.dot(estimates[1:], scaling.centre[:-1])
-        result.coefficients = dict(zip(self.names, map(Estimate, estimates.tolist()), strict=True))
+        result.coefficients = dict(
+            zip(self.names, map(Estimate.alone, estimates.tolist()), strict=True)
+        )
 
     def _errors(self, weights: Floats, rows: Examples, logistic: bool) -> Floats:
         scores = self.scores(weights, rows.x)

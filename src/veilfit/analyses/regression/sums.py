@@ -116,8 +116,8 @@ class Score(AtParameters["Score.Total"], frozen=True):
 
     def admit(self, model: Regression, asked: Memory) -> None:
         super().admit(model, asked)
-        most = MAX_HESSIAN_TERMS if model.opens_hessian else model.unpenalized.sum() + 1
-        require(len(self.working) <= most)
+        unpenalized = model.parameters(int(model.unpenalized.sum()))
+        require(len(self.working) <= (MAX_HESSIAN_TERMS if model.opens_hessian else unpenalized))
 
     def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Total:
         loss, gradient = 0.0, np.zeros(len(self.theta))

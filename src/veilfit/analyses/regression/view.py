@@ -1,5 +1,6 @@
 """How a regression is shown. A family's own view gives its words, and any table of its own."""
 
+import math
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -107,6 +108,8 @@ class RegressionView(CoefficientView[R]):
             yield f"The fit, by {solver}, {ending} {iterations}."
         elif result.converged is False:
             yield "The fit had not come to rest when its fixed number of rounds ran out."
+        if self.private and any(term.estimate is None for term in self.coefficients.values()):
+            yield "Estimates that the privacy noise left unreliable were withheld."
         if self.has_intervals:
             yield self._interval_sentence()
 
@@ -162,8 +165,8 @@ class RegressionView(CoefficientView[R]):
 
         if self.result.covariance is None:
             raise VeilfitError(
-                "This fit has no covariance. A penalised, screened or trained fit has none, nor "
-                "one whose intervals are withheld, nor a result of version 0.1.0."
+                "This fit has no covariance. A penalised, screened, private or trained fit has "
+                "none, nor one whose intervals are withheld, nor a result of version 0.1.0."
             )
         names = list(self.coefficients)
         return pd.DataFrame(self.result.covariance, names, names, dtype=float)
@@ -172,8 +175,10 @@ class RegressionView(CoefficientView[R]):
         import pandas as pd
 
         covariance, known_names = self.covariance(), list(self.coefficients)
+        if isinstance(weights, pd.Series):
+            weights = weights.to_dict()
         if not isinstance(weights, Mapping) or not all(
-            isinstance(w, Real) for w in weights.values()
+            isinstance(w, Real) and math.isfinite(w) for w in weights.values()
         ):
             raise VeilfitError('Give contrast a number for each coefficient, as in {"age": 10}.')
         for name in weights.keys() - set(known_names):

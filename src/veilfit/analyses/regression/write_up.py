@@ -179,7 +179,7 @@ class WriteUp:
         )
         self.result.nonzero = int(np.count_nonzero(estimates[:, intercept:]))
         self.result.coefficients = {
-            name: Estimate(estimate, standardized=size)
+            name: Estimate.alone(estimate, size)
             for name, estimate, size in zip(self.names(self.reported), own, scaled, strict=True)
         }
         self.family.write_up(self.fit, self.result, list(map(Estimate, extras.tolist())), None)

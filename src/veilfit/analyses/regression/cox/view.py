@@ -42,8 +42,9 @@ class CoxView(RegressionView[CoxResult]):
                 f"stratified by {' and '.join(map(self.labels.bare, result.stratified_by))}"
             )
         if self.shares_baseline:
-            found.append("with one baseline hazard for all sites")
-        return [*found, f"with {result.ties.title()}'s method for ties"] if result.ties else found
+            each = " in each stratum" * bool(result.stratified_by)
+            found.append(f"with one baseline hazard for all sites{each}")
+        return [*found, f"using {result.ties.title()}'s method for ties"] if result.ties else found
 
     def reasons_left_out(self) -> list[str]:
         on_grid = self.shares_baseline and survival.has_late_entry(self)
@@ -130,11 +131,11 @@ class CoxView(RegressionView[CoxResult]):
         listed = sorted({time for curve in known_curves for time in curve.time})
         wanted = checked_times(listed if times is None else times)
         predicted = np.full((len(eta), len(wanted)), np.nan)
-        for stratum, curve in enumerate(known_curves):
+        for stratum, curve in enumerate(curves):
+            if curve is None or curve.at is None:
+                continue
             own = (strata == stratum) & ~np.isnan(eta)
-            terms = (
-                (self.coefficients[name].estimate or 0) * x for name, x in (curve.at or {}).items()
-            )
+            terms = ((self.coefficients[name].estimate or 0) * x for name, x in curve.at.items())
             risk = np.exp(eta[own, None] - (curve.offset or 0) - sum(terms))
             predicted[own] = self._baseline_at(curve, wanted) ** risk
         return pd.DataFrame(predicted, rows.index, pd.Index(wanted, name="time"))
