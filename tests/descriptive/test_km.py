@@ -102,12 +102,50 @@ def test_merged_steps_cover_the_grid_and_none_is_small():
         steps = np.arange(12)[:, None]
         at_risk, leaving = ((first <= steps) & (steps <= last)).sum(1), (last == steps).sum(1)
         events = ((last == steps) & died).sum(1)
-        ends = merged_steps(LifeTable(at_risk, events, leaving, events, leaving), 5)
+        preferred = np.flatnonzero(rng.random(12) < rng.random())
+        ends = merged_steps(LifeTable(at_risk, events, leaving, events, leaving), 5, preferred)
         assert ends[-1] == 11 if len(ends) else 0 < died.sum() < 5
         for start, end in zip([0, *ends + 1], ends, strict=False):
             left = (start <= last) & (last <= end)
             counts = {left.sum(), (left & died).sum(), at_risk[start] * (start > 0)}
             assert not counts & {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("min_cell", [1, 5])
+def test_every_group_is_tabulated_at_the_plan_s_times_as_in_r(min_cell):
+    fit = km(LUNG, DIED + "sex", 30, 900, times=[540, 180, 360, 180], min_cell=min_cell)
+    steps = np.array([5, 11, 17])
+    for curve, want in zip(fit["curves"].values(), R["sex"]["curves"], strict=True):
+        assert curve["at"]["time"] == [180, 360, 540]
+        assert curve["at"]["at_risk"] == np.array(want["at_risk"])[steps + 1].tolist()
+        for key in ("survival", "se", "lower", "upper"):
+            slack = 5e-4 if fit["merged"] else 1e-9
+            assert curve["at"][key] == pytest.approx(np.array(want[key])[steps], abs=slack)
+
+
+@pytest.mark.parametrize("keys", [{}, {"epsilon": 1}])
+def test_by_default_the_groups_share_a_few_round_times(keys):
+    columns = {"sex": {"levels": [1, 2]}}
+    men, women = km(LUNG, DIED + "sex", 10, 1000, columns=columns, **keys)["curves"].values()
+    assert men["at"]["time"] == women["at"]["time"] == [200, 400, 600, 800, 1000]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_table_splits_no_merged_step_and_no_difference_is_a_small_count(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"time": rng.geometric(0.1, 90), "event": rng.random(90) < 0.7})
+    times = (1 + np.flatnonzero(rng.random(30) < 0.5)).tolist()
+    curve = km(rows, "Surv(time, event) ~ 1", 1, 30, times=times)["curves"]["all"]
+    at, listed = (pd.DataFrame({k: c[k] for k in curve["at"]}) for c in (curve["at"], curve))
+    known = at.dropna(subset="survival")
+    assert at.time.tolist() == times and 0 < len(known) < len(at)
+    assert set(known.survival) <= {1, *listed.survival}
+    cuts = sorted({0, *listed.time, *known.time})
+    events = [((rows.time <= cut) & rows.event).sum() for cut in cuts]
+    counted = at.dropna(subset="at_risk")
+    assert counted.at_risk.tolist() == [(rows.time > time).sum() for time in counted.time]
+    at_risk = sorted({0, *counted.at_risk, *listed.at_risk.dropna()})
+    assert not {*np.diff(events), *np.diff(at_risk)} & {1, 2, 3, 4}
 
 
 def test_a_curve_with_few_events_is_withheld_with_what_would_give_them_back():
@@ -116,6 +154,8 @@ def test_a_curve_with_few_events_is_withheld_with_what_would_give_them_back():
     fit = km(rows, "Surv(time, event) ~ arm", 10, 40)
     assert fit["curves"]["arm[a]"]["events"] == fit["curves"]["arm[a]"]["survival"] == []
     assert sum(fit["curves"]["arm[b]"]["events"]) == 10
+    at = fit["curves"]["arm[a]"]["at"]
+    assert {value for key in at.keys() - {"time"} for value in at[key]} == {None}
     assert fit["events"] is None and fit["logrank"] is None
     assert "'arm[a]' is withheld" in fit["warnings"][-1]
 
@@ -156,6 +196,10 @@ def test_row_order_sites_and_unit_change_nothing():
         ("Surv(time, event) ~ log(x)", {}, "no levels"),
         ("Surv(time, event) ~ C(x) + C(z)", {}, "14,400 curves"),
         ("Surv(x, time, event) ~ 1", {"epsilon": 1}, "late entry"),
+        ("Surv(time, event) ~ 1", {"times": [1.5]}, "not on its grid"),
+        ("Surv(time, event) ~ 1", {"times": [4]}, "up to 3"),
+        ("Surv(time, event) ~ 1", {"times": [0]}, "times"),
+        ("Surv(time, event) ~ 1", {"times": []}, "times"),
     ],
 )
 def test_a_plan_that_gives_no_curves_is_refused(formula, keys, says):

@@ -41,7 +41,8 @@ def split(rows):
 
 def private(kind, frames, **keys):
     (model,) = build_models(single_analysis_plan(kind, keys))
-    return run_in_clear(model, [model.prepare(Table(*site)) for site in frames.items()])[0]
+    sites = [model.prepare(Table(*site)) for site in frames.items()]
+    return {"warnings": []} | run_in_clear(model, sites)
 
 
 def test_the_root_applied_twice_takes_running_totals():

@@ -1,6 +1,7 @@
 """What the lead of an exact Table 1 is sent, and what a site declines to send."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,10 @@ from support import staged
 
 from veilfit.analyses.table1 import few_values, quartiles
 from veilfit.analyses.table1.sums import Narrow, Summarise
-from veilfit.sealing import fixed
-from veilfit.sums import OutsidePlan, moments
+from veilfit.common import codec
+from veilfit.sums.moments import SLOTS_PER_COLUMN, PooledMoments
+from veilfit.sums.rounds import admit
+from veilfit.sums.sum import OutsidePlan
 
 GROUPS = list("abcd")
 
@@ -26,13 +29,13 @@ def study(sizes, known):
 
 
 def test_no_sum_and_no_difference_of_sums_covers_a_few_people(monkeypatch):
-    rng, read, seen = np.random.default_rng(0), moments.pooled_moments, []
+    rng, read, seen = np.random.default_rng(0), PooledMoments.mean_and_sd, []
 
     def tapped(total, rows):
         seen.append(round(read(total, 1)[0].item()))
         return read(total, rows)
 
-    monkeypatch.setattr(moments, "pooled_moments", tapped)
+    monkeypatch.setattr(PooledMoments, "mean_and_sd", tapped)
     tables_with_sums = 0
     for _ in range(15):
         sizes = rng.choice([0, 1, 2, 4, 6, 9, 12], 4) + np.array([0, 0, 0, 3])
@@ -54,6 +57,11 @@ def model():
     return stage.study.models[0]
 
 
+def admitted_length(model, query):
+    (query,) = admit(model, codec.encode([query]), Counter(), {})
+    return model.length(query)
+
+
 def narrow(variable, group, low=0):
     ends = np.ones(len(group))
     return Narrow(np.array(variable), np.array(group), low * ends, ends)
@@ -64,8 +72,8 @@ def summarise(*blocks):
 
 
 def test_a_site_admits_the_sums_and_brackets_of_large_groups(model):
-    assert model.admit(summarise(2, 3, 4), {}) == 3 * moments.SLOTS_PER_COLUMN
-    assert model.admit(narrow([0] * 7, [3] * 6 + [4]), {}) == 7 * quartiles.CUTS
+    assert admitted_length(model, summarise(2, 3, 4)) == 3 * SLOTS_PER_COLUMN
+    assert admitted_length(model, narrow([0] * 7, [3] * 6 + [4])) == 7 * quartiles.CUTS
 
 
 @pytest.mark.parametrize(
@@ -85,7 +93,7 @@ def test_a_site_admits_the_sums_and_brackets_of_large_groups(model):
 )
 def test_a_site_refuses_the_rest(model, query):
     with pytest.raises(OutsidePlan):
-        model.admit(query, {})
+        admitted_length(model, query)
 
 
 def test_a_site_refuses_the_overall_column_where_the_groups_would_leave_a_few():
@@ -93,7 +101,7 @@ def test_a_site_refuses_the_overall_column_where_the_groups_would_leave_a_few():
     stage.run()
     for query in summarise(3), summarise(4), narrow([0], [4]):
         with pytest.raises(OutsidePlan):
-            stage.study.models[0].admit(query, {})
+            admitted_length(stage.study.models[0], query)
 
 
 def test_hashes_tell_common_codes_apart():
@@ -102,4 +110,4 @@ def test_hashes_tell_common_codes_apart():
     for rare in codes:
         alone = few_values.site_counts(np.array([float(rare)]))
         for common in itertools.combinations(set(codes) - {rare}, 2):
-            assert few_values.has_small_count(fixed.add(alone, map(table.get, common)), 5)
+            assert few_values.has_small_count(alone + sum(map(table.get, common)), 5)

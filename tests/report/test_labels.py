@@ -1,9 +1,9 @@
 import pytest
 
+from veilfit.analyses import parse_plan
 from veilfit.common.errors import PlanError
 from veilfit.display.labels import Labels
 from veilfit.plan.columns import level_key
-from veilfit.plan.schema import parse_plan
 
 
 def test_spellings_that_look_alike_are_one_level():

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from veilfit.report.tables import TextTable
 
+from veilfit.display.table import TextTable
 from veilfit.report import files
 from veilfit.report.latex import as_latex
 

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from support import DATA, cohort
 
 import veilfit
-from veilfit.api.results import Result
+from veilfit.api.results import Fits
 
 
 @pytest.fixture
 def fits(frozen):
-    return Result(frozen)
+    return Fits(frozen)
 
 
 def test_a_summary_and_predictions_equal_statsmodels():
@@ -46,6 +46,7 @@ def test_every_model_has_a_summary_and_a_view(fits):
         assert len(fits[name].summary()) and "<table" in fits[name]._repr_html_()
     ratios = {"cox": "hazard_ratio", "poisson": "rate_ratio", "lasso": "odds_ratio"}
     assert all(column in fits[name].summary() for name, column in ratios.items())
+    assert not {"se", "p", "ratio_lower"} & {*fits["lasso"].summary(), *fits["fedavg"].summary()}
     assert not [column for column in fits["linear"].summary() if "ratio" in column]
     mean = fits["table1"].summary().loc[("age", "mean", ""), "all"]
     assert mean == fits["table1"].variables["age"]["groups"]["all"]["mean"]
@@ -55,10 +56,10 @@ def test_every_model_has_a_summary_and_a_view(fits):
 
 def test_a_summary_of_nothing_is_empty(frozen):
     for curve in frozen["analyses"]["km"]["curves"].values():
-        curve["time"] = []
+        curve |= {key: [] for key, value in curve.items() if isinstance(value, list)}
     frozen["analyses"]["custom"]["value"] = {}
-    assert Result(frozen)["km"].summary()["survival"].empty
-    assert Result(frozen)["custom"].summary().empty
+    assert Fits(frozen)["km"].summary()["survival"].empty
+    assert Fits(frozen)["custom"].summary().empty
 
 
 def test_a_notebook_and_a_terminal_show_the_same_cells(fits):

@@ -31,7 +31,7 @@ def test_a_result_opens_as_shells_and_editors_save_it(frozen, encoding):
         (lambda text: "[1]", "not a veilfit result"),
         (lambda text: '{"format": 1, "name": "other"}', "not a veilfit result"),
         (lambda text: text.replace('"format": 1', '"format": 2', 1), "format 2.*Upgrade"),
-        (lambda text: text.replace('"coefficients"', '"c"'), "damaged.*lacks 'coefficients'"),
+        (lambda text: text.replace('"coefficients"', '"c"'), "damaged.*missing.*`coefficients`"),
         (lambda text: text.replace('"loglik": ', '"loglik": NaN, "a": '), "damaged"),
     ],
 )

@@ -10,12 +10,11 @@ from xml.etree import ElementTree
 import docx
 import pytest
 from PIL import Image
-from veilfit.report.tables import tables
 
+from veilfit.analyses import views
 from veilfit.common.errors import VeilfitError
 from veilfit.display.render import render
-from veilfit.display.view import subjects
-from veilfit.report import figures, files, steward
+from veilfit.report import files, steward
 from veilfit.report.account import account, account_tables
 from veilfit.report.exports import as_csv
 from veilfit.report.methods import methods
@@ -100,13 +99,13 @@ def test_a_withheld_curve_has_no_figure_of_its_own(frozen):
     curves = frozen["analyses"]["km"]["curves"]
     curves["sex[2]"] |= {k: [] for k, value in curves["sex[2]"].items() if isinstance(value, list)}
     curves["sex[2]"]["median"] = dict.fromkeys(("estimate", "lower", "upper"))
-    subject = subjects(frozen)["km"]
-    assert tables(subject)[0].rows[1] == ["Female", "90", "withheld", "withheld"]
-    assert "Female" not in svg_texts(render(figures.charts(subject)[0], ["svg"])["svg"])
+    view = views(frozen)["km"]
+    assert view.tables()[0].rows[1] == ["Female", "90", "withheld", "withheld"]
+    assert "Female" not in svg_texts(render(view.charts()[0], ["svg"])["svg"])
 
 
 def test_a_private_fit_calls_every_count_noisy(frozen):
-    private = [name for name, subject in subjects(frozen).items() if subject.private]
+    private = [name for name, view in views(frozen).items() if view.private]
     assert len(private) >= 4
     study, *sections, _, _ = outline(only(frozen, *private))
     assert all(re.fullmatch(r"(about [\d,]+)?", c) for row in study.tables[0].rows for c in row[1:])
@@ -152,8 +151,34 @@ def test_the_account_and_the_methods_follow_what_ran(frozen):
     assert "no such guarantee" in " ".join(budget.notes)
 
 
-def test_a_failed_figure_costs_neither_the_result_nor_the_tables(frozen, tmp_path):
-    frozen["analyses"]["admm"]["admm"]["primal"] = [[1, 2], 3]
+def test_each_exported_table_names_its_outcome_its_n_and_its_weights(frozen):
+    frozen["plan"]["analysis"][4]["weights"] = "ph.karno"
+    _, linear, km, *_ = outline(only(frozen, "linear", "km"))
+    assert {table.notes[0] for table in linear.tables} == {
+        "Outcome: Weight loss (lb). N = 213. Weighted by Karnofsky score."
+    }
+    assert all(table.notes[0].startswith("Outcome: Surv(time, status") for table in km.tables)
+
+
+@pytest.mark.parametrize(
+    ("step", "unit", "said"),
+    [(90, "days", "90 days"), (1, "days", "1 day"), (1, "ms", "1 ms"), (1, None, "1 unit of time")],
+)
+def test_a_step_of_the_grid_is_given_with_its_unit(frozen, step, unit, said):
+    frozen["plan"]["columns"]["time"] = {"unit": unit} if unit else {}
+    frozen["plan"]["analysis"][1]["grid"]["step"] = step
+    assert f"steps of {said}, " in methods(only(frozen, "km"))[1]
+
+
+def test_withheld_estimates_are_mentioned_and_get_no_forest_plot(frozen):
+    for term in frozen["analyses"]["private-logistic"]["coefficients"].values():
+        term |= dict.fromkeys(term)
+    view = views(frozen)["private-logistic"]
+    assert not view.charts() and "were withheld" in " ".join(view.methods())
+
+
+def test_a_failed_figure_costs_neither_the_result_nor_the_tables(frozen, tmp_path, monkeypatch):
+    monkeypatch.setattr("veilfit.analyses.regression.charts._draw_residuals", lambda *_: 1 / 0)
     (problem,) = files.write_result(only(frozen, "admm", "refused"), tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "'admm-residuals' could not be drawn" in problem and "could not be drawn" in page

@@ -23,6 +23,8 @@ _FARTHEST_LOG_RATIO = math.log(1000)
 
 
 def forest_charts(view: CoefficientView[Any]) -> Iterator[Chart]:
+    if all(view.estimate_of(line).estimate is None for line in _lines(view)):
+        return
     pages: list[list[Line]] = []
     room = 0.0
     for line in _lines(view):

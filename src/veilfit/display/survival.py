@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Beyond these, curves hide one another.
 MOST_CURVES = 20
+_PLURAL_UNITS = ("seconds", "minutes", "hours", "days", "weeks", "months", "years")
 MERGED_CAPTION = (
     " Steps with counts below min_cell are merged. Dots mark where survival is known, and sloping "
     "lines only join them."
@@ -46,7 +47,10 @@ def time_label(view: View[Any]) -> str:
 def duration(view: View[Any], time: float) -> str:
     """A length of time with its unit or, if the plan gives none, with its column."""
     unit = view.labels.unit(column := time_column(view))
-    return f"{numbers.plain(time)} {unit or f'units of {view.labels.bare(column)}'}"
+    unnamed = f"{'unit' if time == 1 else 'units'} of {view.labels.bare(column)}"
+    if time == 1 and unit in _PLURAL_UNITS:
+        unit = unit.removesuffix("s")
+    return f"{numbers.plain(time)} {unit or unnamed}"
 
 
 def grid_sentence(view: View[Any]) -> str:

@@ -134,11 +134,13 @@ class View(Generic[R]):
         if result.sites and result.sites < self.document["sites"]:
             yield f"{result.sites} of the {self.document['sites']} sites had a usable row."
         if spent := result.privacy:
+            most = int(spent["colluding"])
+            few = {0: "no site colludes", 1: "at most one site colludes"}
             yield (
                 "Each person's contribution was bounded and the sites added Gaussian noise, for "
-                f"differential privacy at {self.guarantee}, while no more than "
-                f"{spent['colluding']:g} of the sites collude. Counts are noisy, and estimates "
-                "differ from the pooled fit's."
+                f"differential privacy at {self.guarantee}, provided that "
+                f"{few.get(most, f'at most {most} sites collude')} with the lead. Counts are "
+                "noisy, and estimates differ from those of the pooled rows."
             )
 
     @property

@@ -136,7 +136,7 @@ class FedAvgView(RegressionView[FedAvgResult]):
 def _by_site(findings: dict[str, dict[str, float]]) -> TextTable:
     measures = list(dict.fromkeys(key for found in findings.values() for key in found))
     table = TextTable(
-        ["Site", *measures],
+        ["Site", *(key[0].upper() + key[1:] for key in measures)],
         [],
         ["Only a rehearsal shows these. In a study, each steward sees their own site's alone."],
         key="sites",

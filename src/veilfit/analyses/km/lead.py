@@ -103,7 +103,7 @@ def _warnings(min_cell: int, merged: list[str], withheld: list[str], dependent: 
     if merged:
         warnings.append(
             f"Steps with counts below {rule} are merged with their neighbours in "
-            f"{listing(list(map(repr, merged)))}, and its figures are rounded to "
+            f"{listing(list(map(repr, merged)))}, whose figures are rounded to "
             f"{MERGED_DECIMALS} decimals. The estimates and the test use every step."
         )
     if withheld:

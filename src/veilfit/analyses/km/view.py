@@ -34,14 +34,17 @@ class KmView(View[KmResult]):
         else:
             yield "Survival was estimated by the Kaplan-Meier method, with Greenwood's variance."
         if result.logrank:
-            strata = " and ".join(map(self.labels.bare, result.stratified_by))
-            within = f", stratified by {strata}" if strata else ""
-            yield f"Groups were compared by the log-rank test{within}."
+            yield f"Groups were compared by the log-rank test{self._strata_clause}."
         yield survival.grid_sentence(self)
         if result.merged:
             yield f"Steps with counts below {self.min_cell} were merged in the curves."
         if result.late_entrants_left_out is not UNSET:
             yield survival.LATE_ENTRANTS
+
+    @property
+    def _strata_clause(self) -> str:
+        strata = " and ".join(map(self.labels.bare, self.result.stratified_by))
+        return f", stratified by {strata}" if strata else ""
 
     def tabulated(self) -> dict[str, AtTimes]:
         return {
@@ -95,13 +98,15 @@ class KmView(View[KmResult]):
                 {"curve": name, "n": curve.n, "events": events, "median": median.estimate}
                 | {"lower": median.lower, "upper": median.upper}
             )
-        table.notes.append(f"Medians are on the scale of {survival.time_label(self)}.")
+        column = survival.time_column(self)
+        unit = self.labels.unit(column) or f"units of {self.labels.bare(column)}"
+        table.notes.append(f"Medians are in {unit}.")
         if any("NR" in row[-1] for row in table.rows):
             table.notes[0] += " NR: not reached by the end of the curve."
         if (test := self.result.logrank) and test.chisq is not None:
             table.notes.append(
-                f"Log-rank test: χ² = {numbers.fixed(test.chisq, 2)} on {test.df} df, "
-                f"{numbers.p_clause(test.p)}."
+                f"Log-rank test{self._strata_clause}: χ² = {numbers.fixed(test.chisq, 2)} on "
+                f"{test.df} df, {numbers.p_clause(test.p)}."
             )
         return table
 
@@ -127,7 +132,7 @@ class KmView(View[KmResult]):
                     )
         if any(row[-1] == WITHHELD for row in table.rows):
             table.notes.append(
-                "Withheld: past the curve's end, or too few people since the time before."
+                "Withheld: the curve has ended, or the time lies within steps that were merged."
             )
         return table
 

@@ -28,7 +28,8 @@ def fit_notes(view: CoefficientView[Any], result: RegressionResult) -> Iterator[
         terms = len([name for name in result.coefficients if not view.is_intercept(name)])
         screened = f", screened from {result.screened_from:,}," if result.screened_from else ""
         yield (
-            f"{result.nonzero:,} of {terms:,} terms{screened} are not zero. "
+            f"{result.nonzero:,} of {numbers.counted(terms, 'term')}{screened} "
+            f"{'is' if result.nonzero == 1 else 'are'} not zero. "
             "A penalised fit has no intervals or p-values."
         )
     elif not view.has_intervals:
@@ -70,7 +71,8 @@ def tests_table(view: CoefficientView[Any], result: RegressionResult) -> TextTab
             )
     if df := next((row["df_residual"] for row in table.records if "df_residual" in row), None):
         table.notes.append(
-            f"With clusters, p is that of χ²/df in the F distribution on df and {df}."
+            f"With clusters, p is that of χ²/df in the F distribution on df and {df:,} degrees "
+            "of freedom."
         )
     return table
 
