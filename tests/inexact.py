@@ -39,15 +39,9 @@ _EXACT_MATH = re.compile(
 _EXACT_SCIPY = {"scipy.linalg.toeplitz", "scipy.linalg.block_diag"}
 
 
-class Line(NamedTuple):
-    path: str
-    number: int
-    added_floats: bool = False
-
-
 @contextmanager
 def recording(lines, folder):
-    """Adds each line under `folder` that runs to the set `lines`."""
+    """For each line under `folder` that runs, adds (path, number, added floats) to `lines`."""
     folder, add = str(folder), builtins.sum
 
     def on_call(frame, *_):
@@ -55,12 +49,12 @@ def recording(lines, folder):
 
     def on_line(frame, event, _):
         if event == "line":
-            lines.add(Line(frame.f_code.co_filename, frame.f_lineno))
+            lines.add((frame.f_code.co_filename, frame.f_lineno, False))
         return on_line
 
     def note_sum(frame, values):
         if np.asarray(values).dtype.kind == "f" and on_call(frame):
-            lines.add(Line(frame.f_code.co_filename, frame.f_lineno, added_floats=True))
+            lines.add((frame.f_code.co_filename, frame.f_lineno, True))
 
     def on_builtin(frame, event, function):
         if event == "c_call" and function.__name__ == "sum" and function is not add:

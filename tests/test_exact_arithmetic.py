@@ -65,7 +65,7 @@ def lines_before_the_last_query(document):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_no_query_rests_on_inexact_arithmetic(name):
     lines = lines_before_the_last_query(ANALYSES[name])
-    assert any(Path(line.path).is_relative_to(SOURCE / "analyses") for line in lines)
+    assert any(Path(path).is_relative_to(SOURCE / "analyses") for path, *_ in lines)
     found = offences(lines)
     assert not found, "Use numerics.exact, or see tests/inexact.py:\n" + "\n".join(found)
 

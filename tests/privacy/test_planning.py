@@ -21,6 +21,7 @@ visits = { bounds = [0, 50] }
 name = "hazards"
 model = "cox"
 formula = "Surv(time, status == 2) ~ age + sex"
+baseline = "shared"
 grid = { step = 100, end = 500 }
 epsilon = 1
 

@@ -90,7 +90,7 @@ class CoefficientView(View[R]):
         if line.term is None or line.reference:
             return "Reference" * line.reference
         if term.estimate is None:
-            return "Not estimable"
+            return "Withheld" if self.private else "Not estimable"
         if self.ratio is None:
             return numbers.interval(term.estimate, term.lower, term.upper)
         return (
