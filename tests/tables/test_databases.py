@@ -18,9 +18,12 @@ from support import cohort, veilfit
 
 from veilfit.api.rehearsal import perform, single_analysis_plan
 from veilfit.common.errors import DataError
+from veilfit.data.cells import MISSING, codes
+from veilfit.data.digest import digest_of
 from veilfit.data.read import dataset_name, storable
 from veilfit.data.sites import site_tables
 from veilfit.data.table import SourceLost
+from veilfit.plan.columns import Column
 
 PASSWORD = "s3cret-Word"
 VARIABLE = "VEILFIT_DATABASE_PASSWORD"
@@ -113,6 +116,37 @@ def test_only_the_plans_columns_are_read(export, database, statements):
     assert " ".join(statements[-1].split()).startswith('SELECT "Y", "x", "a ""b" FROM people')
 
 
+def with_bytes(database, *words):
+    """A table whose text is in a binary column."""
+    database.run("drop table if exists stored", "create table stored (y integer, x bytea)")
+    binary = "x'{}'" if database.url.startswith("sqlite") else "'\\x{}'"
+    cells = ["null" if word is None else binary.format(word.hex()) for word in words]
+    database.run(*(f"insert into stored values ({y}, {x})" for y, x in enumerate(cells)))
+
+
+def test_text_stored_as_bytes_is_text(export, database):
+    with_bytes(database, b"male", "männlich".encode(), None, b"")
+    table = export.table(database.url, site_map='table = "stored"')
+    levels = Column(levels=["männlich", "male"])
+    assert codes(table, "x", levels).tolist() == [1, 0, MISSING, MISSING]
+    with_bytes(database, b"1.5", b"2")
+    assert export.numbers(export.table(database.url, site_map='table = "stored"')) == [1.5, 2]
+
+
+def test_bytes_in_another_encoding_need_it_named(export, database):
+    with_bytes(database, "männlich".encode("cp1252"))
+
+    def read(line=""):
+        table = export.table(database.url, site_map=f'table = "stored"\n{line}')
+        return codes(table, "x", Column(levels=["weiblich", "männlich"])).tolist()
+
+    with pytest.raises(DataError, match=r"not UTF-8 text\. Set encoding"):
+        read()
+    with pytest.raises(DataError, match="the text is not ascii"):
+        read('encoding = "ascii"')
+    assert read('encoding = "cp1252"') == [1]
+
+
 def test_nothing_from_a_plan_is_sent(export, database, statements):
     name = 'x" from people; drop table people; --'
     table = export.table(database.url, f"y ~ `{name}`", 'table = "people"')
@@ -150,7 +184,8 @@ def test_bad_tables(export, database, site_map, message):
 @pytest.mark.parametrize("chunks", ["", "chunk_rows = 2"])
 def test_the_digest_follows_cells_and_not_their_order(export, database, chunks):
     def digest():
-        return export.table(database.url, site_map=f'table = "people"\n{chunks}').digest(["y", "x"])
+        table = export.table(database.url, site_map=f'table = "people"\n{chunks}')
+        return digest_of(table, ["y", "x"])
 
     before = digest()
     database.run(

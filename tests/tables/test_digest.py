@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from veilfit.data.digest import what_differs
+from veilfit.data.digest import digest_of, what_differs
 
 
 def people(rows=50):
@@ -18,7 +18,7 @@ def digest(request, export):
         path = export.folder / ("site.csv" if request.param == "csv" else "site.parquet")
         (frame.to_csv if request.param == "csv" else frame.to_parquet)(path, index=False)
         site_map = "chunk_rows = 7" if request.param == "streamed" else None
-        return export.table(path, site_map=site_map).digest(["y", "x"])
+        return digest_of(export.table(path, site_map=site_map), ["y", "x"])
 
     return of
 

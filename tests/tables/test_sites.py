@@ -10,6 +10,7 @@ from support import cohort, veilfit
 from veilfit.api.rehearsal import perform, single_analysis_plan
 from veilfit.common.errors import DataError
 from veilfit.data import cells
+from veilfit.data.digest import digest_of
 from veilfit.data.sites import site_tables
 from veilfit.data.table import Table
 
@@ -74,7 +75,7 @@ def test_too_many_levels():
 def test_the_digest_follows_used_cells_and_not_their_types():
     def digest(**changes):
         rows = {"x": [1, 2], "g": ["a", None], "unused": [1, 2]} | changes
-        return Table("here", pd.DataFrame(rows)).digest(["x", "g"])
+        return digest_of(Table("here", pd.DataFrame(rows)), ["x", "g"])
 
     assert digest() == digest(unused=[3, 4]) == digest(x=np.array([1.0, 2], object))
     changed = [{"x": [2, 1]}, {"x": [1, 2 + 1e-15]}, {"x": [1, None]}, {"g": ["a", "b"]}, {}]

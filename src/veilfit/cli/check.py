@@ -34,7 +34,7 @@ def check(
     from veilfit.parties import checking
     from veilfit.plan.files import plan_text
     from veilfit.privacy.bounds import clipping_problems
-    from veilfit.report import files
+    from veilfit.report.writing import write_whole
 
     plan, is_study = _read_plan_or_study(plan_file)
     unreadable: list[DataError] = []
@@ -52,7 +52,7 @@ def check(
     print("No problem found. Nothing was sent.")
     if save_plan:
         completed = without_private_drafts(plan, complete_plan(plan, [table]))
-        files.write_whole(save_plan, plan_text(completed))
+        write_whole(save_plan, plan_text(completed))
 
 
 def _read_plan_or_study(path: Path) -> tuple["Plan", bool]:

@@ -44,6 +44,7 @@ def try_plan(
     from veilfit.data.sites import named_sources, site_tables
     from veilfit.plan.files import plan_text
     from veilfit.report import files
+    from veilfit.report.writing import write_whole
 
     if model is not None and formula is not None:
         plan = single_analysis_plan(model, {"formula": formula})
@@ -56,7 +57,7 @@ def try_plan(
     sites = site_tables(paths, site_column, _by_site(maps or [], named_sources(paths)), plan)
     completed = without_private_drafts(plan, sites.complete(plan))
     if save_plan:
-        files.write_whole(save_plan, plan_text(completed))
+        write_whole(save_plan, plan_text(completed))
     result = perform(completed, sites, tell=lambda note: say("Warning", note))
     deliver(result, out, as_json)
 

@@ -71,7 +71,7 @@ def amend(
     from veilfit.analyses import read_plan
     from veilfit.parties.amendment import amended_study, own_plan_text
     from veilfit.parties.study_file import find_study
-    from veilfit.report.files import write_whole
+    from veilfit.report.writing import write_whole
     from veilfit.store.home import Home
 
     with Home() as home:
@@ -201,7 +201,7 @@ def _issue(home: "Home", file: "StudyFile", out: Path, ca: Path | None) -> None:
     from veilfit.parties.lead import keep_study
     from veilfit.parties.study_file import read_study, spoken
     from veilfit.protocol.study import LEAD
-    from veilfit.report.files import write_whole
+    from veilfit.report.writing import write_whole
 
     try:
         replaced = read_study(out) if out.exists() else None

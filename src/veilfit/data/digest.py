@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -10,9 +9,7 @@ import numpy as np
 from veilfit.common import codec
 from veilfit.common.errors import listing
 from veilfit.data.hashing import cell_hashes, mixed
-
-if TYPE_CHECKING:
-    from veilfit.data.table import Table
+from veilfit.data.table import Table
 
 
 class _Digest(msgspec.Struct, frozen=True):
@@ -22,7 +19,8 @@ class _Digest(msgspec.Struct, frozen=True):
     whole_rows: int
 
 
-def digest_of(table: "Table", columns: Sequence[str]) -> bytes:
+def digest_of(table: Table, columns: Sequence[str]) -> bytes:
+    """Changes with any cell of these columns, and not with the order of the rows."""
     names = sorted(set(columns))
     sums = np.array([*(_labels_hash(table, name) for name in names), 0], np.uint64)
     rows = 0
@@ -54,6 +52,6 @@ def what_differs(earlier: bytes, now: bytes) -> str:
     return "cells have moved between rows, as when a column is sorted alone"
 
 
-def _labels_hash(table: "Table", name: str) -> int:
+def _labels_hash(table: Table, name: str) -> int:
     text = repr(sorted(table.labels(name).items(), key=repr)).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")

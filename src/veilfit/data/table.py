@@ -14,7 +14,6 @@ import pandas as pd
 
 from veilfit.common.arrays import Ints
 from veilfit.common.errors import DataError, listing, nearest
-from veilfit.data.digest import digest_of
 from veilfit.plan.columns import INVISIBLE
 
 MOST_LINES = 20
@@ -162,10 +161,6 @@ class Table:
     def confirmed(self, name: str) -> bool:
         """Whether the map file says that the steward has looked at this column's coding."""
         return name_key(name) in self.origin.confirmed
-
-    def digest(self, columns: Sequence[str]) -> bytes:
-        """Changes with any cell of these columns, and not with the order of the rows."""
-        return digest_of(self, columns)
 
     def reject(self, problem: str, rows: Ints) -> None:
         """Report a problem that `rows` share, if there are any. In a check the caller goes on."""

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from veilfit.common.errors import DataError, PlanError
-from veilfit.data.digest import what_differs
+from veilfit.data.digest import digest_of, what_differs
 from veilfit.data.read import read_site
 from veilfit.data.sitemap import read_map
 from veilfit.data.table import SourceLost, Table
@@ -69,7 +69,7 @@ def read(study: Study, key: str, data: str, mapping: str | None) -> tuple[Table,
     """The table of the site with this key, and the digest of the columns that the study uses."""
     name = study.site_names[study.site_number(key) - 1]
     table = read_site(data, name, study.plan, Path(mapping) if mapping else None)
-    return table, table.digest(columns_used(study))
+    return table, digest_of(table, columns_used(study))
 
 
 def _stamp(terms: Terms) -> list[tuple[int, int] | None]:

@@ -2,34 +2,21 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from veilfit.common.atomic import write_atomically
 from veilfit.common.errors import VeilfitError
 from veilfit.display.style import Chart
-
-RESULT, REPORT = "result.json", "report.html"
+from veilfit.report.writing import RESULT, write_whole, writing
 
 
 class _EarlierResult(msgspec.Struct):
     fingerprint: str
     rehearsal: dict[str, Any] | None = None
     demo: dict[str, Any] | None = None
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise VeilfitError(
-            f"Cannot write to {path}: {error.strerror}. Choose another place."
-        ) from None
 
 
 def prepare_folder(folder: Path) -> None:
@@ -66,11 +53,6 @@ def _earlier_result(folder: Path) -> _EarlierResult | None:
             f"{path} is damaged or is no veilfit result, and this would replace it. Move it, or "
             "give --out another folder."
         ) from None
-
-
-def write_whole(path: Path, content: str | bytes) -> None:
-    with writing(path):
-        write_atomically(path, content.encode() if isinstance(content, str) else content)
 
 
 def as_json(result: Mapping[str, Any]) -> str:

@@ -12,11 +12,11 @@ from veilfit.display.table import TextTable
 from veilfit.display.view import Document
 from veilfit.report import account
 from veilfit.report.exports import as_csv, as_docx
-from veilfit.report.files import REPORT, write_whole
 from veilfit.report.html import render_page
 from veilfit.report.latex import as_latex
 from veilfit.report.outline import RESERVED, Section, outline
 from veilfit.report.stale import digest, remove_report
+from veilfit.report.writing import REPORT, write_whole
 
 _FORMAT_NAMES = {"docx": "Word", "tex": "LaTeX"}
 _EXPORT = re.compile(r"(?P<stem>[^-]+)(-.+\.(csv|docx|tex|svg|pdf|png)|\.safetensors)")

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from urllib.parse import unquote
 
-from veilfit.report.files import REPORT, writing
+from veilfit.report.writing import REPORT, writing
 
 # The first release noted no digests.
 _LINK = re.compile(r'<a href="\./([^"]+)"(?: data-sha256="(\w+)")?>')

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from veilfit.common.errors import VeilfitError
-from veilfit.report.files import prepare_folder, write_whole, writing
+from veilfit.report.files import prepare_folder
 from veilfit.report.html import render_page
+from veilfit.report.writing import write_whole, writing
 
 
 def write_copy(record: Mapping[str, Any], folder: Path) -> Path:

@@ -39,8 +39,8 @@ class TrainingConcentration(Scaled[Ints], frozen=True):
     """The scaling is the pooled mean, and the root of the sum of squares about it."""
 
     opens = (
-        "if a few people may dominate a term: how many hold over 2% of its sum of squares in the "
-        "training rows, and their joint share in steps of 2%"
+        "how many people hold over 2% of each term's sum of squares in the training rows, and "
+        "their joint share in steps of 2% (only if a few may dominate a term)"
     )
     total = Counts(concentration.COUNTS_PER_TERM, "terms")
     people: Annotated[int, msgspec.Meta(gt=0)]
@@ -129,7 +129,7 @@ class Train(_Evaluated["Train.Total"], frozen=True):
     opens = (
         "the size-weighted sum of the sites' updates, and the training and held-out loss; for a "
         "classifier, a histogram of held-out scores that ignores class, and the positives' summed "
-        "ranks in the one before"
+        "ranks in the previous histogram"
     )
     failure = _DIVERGED
     round: int
@@ -178,7 +178,7 @@ class Train(_Evaluated["Train.Total"], frozen=True):
 class Evaluate(_Evaluated[Evaluation], frozen=True):
     opens = (
         "the final model's losses; for a classifier, a finer histogram of held-out scores that "
-        "ignores class, and the positives' summed ranks in the one before"
+        "ignores class, and the positives' summed ranks in the previous histogram"
     )
     total, failure = Evaluation, _DIVERGED
 

@@ -61,7 +61,7 @@ class Screen(Sum[Floats], frozen=True):
 
 
 class AssignFolds(Sum[Floats], frozen=True):
-    opens = "the rows, or the weight, in each fold of the cross-validation"
+    opens = "the number of rows, or their weight, in each fold of the cross-validation"
     total = Reals("folds")
     basis: Basis
 

@@ -66,8 +66,8 @@ class PrivateTable1(PrivateModel[Cohort], BaselineModel):
 
 class NoisyCounts(NoisySum, frozen=True):
     opens = (
-        "in each group, with noise: its size, each level's count, and each number's count and "
-        "histogram"
+        "noisy counts in each group, of its rows, of each level and of each numeric column's "
+        "values, with their histogram"
     )
 
     @classmethod
@@ -128,7 +128,7 @@ class _AboutCentres(NoisySum, frozen=True):
 
 
 class NoisyTails(_AboutCentres, frozen=True):
-    opens = "with noise: for each number, how many people lie far from its middle"
+    opens = "noisy counts of the people who lie far from the middle of each numeric column"
     weight = _TAILS
     reach: Annotated[Floats, Reals("numbers")]
 
@@ -142,7 +142,7 @@ class NoisyTails(_AboutCentres, frozen=True):
 
 
 class NoisyMoments(_AboutCentres, frozen=True):
-    opens = "in each group, with noise: each number's summed deviations, and their squares"
+    opens = "noisy sums of each numeric column's deviations and of their squares, in each group"
     weight = _MEANS + _SQUARES
     # The units of the deviations.
     mean_width: Annotated[Floats, Reals("numbers")]

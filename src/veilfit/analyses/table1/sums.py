@@ -82,9 +82,9 @@ class Table1(BaselineModel):
 
 class Tabulate(Sum["Tabulate.Total"], frozen=True):
     opens = (
-        "in each group, small cells included: each level's count; for each number, how many values "
-        "are not zero and, if it has four values at most, how often each occurs; how many decimal "
-        "places each number has"
+        "each level's count in each group, small cells included; in each group, how many of a "
+        "numeric column's values are not zero and, if it has four values at most, how often each "
+        "occurs; how many decimal places each numeric column has"
     )
 
     class Total(NamedTuple):
@@ -139,7 +139,9 @@ class _ByPlace(Sum[T], frozen=True):
 
 
 class Summarise(_ByPlace[list[PooledMoments]], frozen=True):
-    opens = "each number's sum and sum of squares, in groups where min_cell people have a value"
+    opens = (
+        "each numeric column's sum and sum of squares, in groups where min_cell people have a value"
+    )
     total = SeparateMoments("n")
 
     @classmethod

@@ -98,7 +98,7 @@ def _select(connection: sa.Connection, request: Request) -> Iterator[pd.DataFram
     done = 0
     for rows in chosen.partitions(size):
         index = pd.RangeIndex(done + 1, done + 1 + len(rows))
-        cells = map(_column, zip(*rows, strict=True))
+        cells = (_column(column, request) for column in zip(*rows, strict=True))
         yield pd.DataFrame(dict(zip(names, cells, strict=True)), index=index)
         done += len(rows)
     if not done:
@@ -128,10 +128,17 @@ def _source(connection: sa.Connection, request: Request) -> sa.FromClause:
     )
 
 
-def _column(cells: Sequence[Any]) -> np.ndarray[Any, Any]:
+def _column(cells: Sequence[Any], request: Request) -> np.ndarray[Any, Any]:
     kinds = set(map(type, cells))
     if kinds <= {float, int, bool, Decimal, type(None)}:
         values = np.array(cells, np.float64)
         if float in kinds or not (np.abs(values) >= EXACT_BELOW).any():
             return values
-    return np.array([c if c is None or isinstance(c, float) else str(c) for c in cells], object)
+    return np.array([_cell(cell, request) for cell in cells], object)
+
+
+def _cell(cell: object, request: Request) -> object:
+    # Drivers differ in how they give a binary column.
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return request.decoded(bytes(cell))
+    return cell if cell is None or isinstance(cell, float) else str(cell)

@@ -66,15 +66,8 @@ def _cells(column: Any, request: Request) -> Any:
         # No model can use them, so a tuple stands for each, and is refused where it is used.
         return pd.Series([()] * len(column), dtype=object).to_numpy()
     if request.options.encoding and (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)):
-        return _decoded(column, request.options.encoding, request)
+        return np.array([request.decoded(c) if c else None for c in column.to_pylist()], object)
     return _plain(column).to_numpy(zero_copy_only=False)
-
-
-def _decoded(column: Any, encoding: str, request: Request) -> Any:
-    try:
-        return np.array([(c or b"").decode(encoding) or None for c in column.to_pylist()], object)
-    except UnicodeError:
-        raise request.error(f"the text is not {encoding}. Correct encoding in the map.") from None
 
 
 def _plain(column: Any) -> Any:

@@ -101,6 +101,15 @@ class Request:
     def chunk_rows(self, columns: int) -> int:
         return self.options.chunk_rows or max(1, CHUNK_CELLS // max(1, columns))
 
+    def decoded(self, cell: bytes) -> str | bytes:
+        """A binary cell, as text if the map names its encoding."""
+        if not (encoding := self.options.encoding):
+            return cell
+        try:
+            return cell.decode(encoding)
+        except UnicodeError:
+            raise self.error(f"the text is not {encoding}. Correct encoding in the map.") from None
+
     def error(self, problem: str) -> DataError:
         return DataError(f"Site {self.site!r}: {problem}")
 
