@@ -8,9 +8,9 @@ import numpy as np
 from parties.every_model import PLANS, site_frames
 from parties.freeze import FROZEN
 
+from veilfit.analyses import parse_plan
 from veilfit.api.stage import Stage
 from veilfit.data.sites import site_tables
-from veilfit.plan.schema import parse_plan
 from veilfit.privacy import noise
 from veilfit.protocol.sketch import sketch
 from veilfit.protocol.study import REVISION

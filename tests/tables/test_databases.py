@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlencode, urlsplit
 
+import numpy as np
 import pandas as pd
 import pytest
 from parties.consortium import MASKS, Consortium
@@ -127,10 +128,10 @@ def with_bytes(database, *words):
 def test_text_stored_as_bytes_is_text(export, database):
     with_bytes(database, b"male", "männlich".encode(), None, b"")
     table = export.table(database.url, site_map='table = "stored"')
-    levels = Column(levels=["männlich", "male"])
-    assert codes(table, "x", levels).tolist() == [1, 0, MISSING, MISSING]
+    found = codes(table, "x", Column(levels=["männlich", "male"]))
+    assert found[np.argsort(export.numbers(table, "y"))].tolist() == [1, 0, MISSING, MISSING]
     with_bytes(database, b"1.5", b"2")
-    assert export.numbers(export.table(database.url, site_map='table = "stored"')) == [1.5, 2]
+    assert by_y(export, export.table(database.url, site_map='table = "stored"')) == {0: 1.5, 1: 2}
 
 
 def test_bytes_in_another_encoding_need_it_named(export, database):
@@ -375,7 +376,7 @@ def test_a_study_on_a_database(export, database, monkeypatch, changes):
         group.trips(4)
         if changes:
             database.run("update cohort set x = -x where z > 1")
-            group.visit("s0", status=2).says("changed")
+            group.visit("s0", status=3).says("Paused", "changed")
         else:
             # PostgreSQL moves the rows that an update touches.
             database.run("update cohort set w = 0 where z > 1")

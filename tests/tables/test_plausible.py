@@ -6,11 +6,11 @@ import pytest
 from support import cohort, staged
 
 import veilfit
+from veilfit.analyses import parse_plan
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.common.errors import DataError
 from veilfit.data.read import read_site
 from veilfit.parties.checking import check_draft
-from veilfit.plan.schema import parse_plan
 
 GRID = {"step": 1, "end": 4}
 

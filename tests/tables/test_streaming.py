@@ -11,13 +11,13 @@ import pytest
 import statsmodels.api as sm
 from support import veilfit
 
+from veilfit.analyses import parse_plan
 from veilfit.api.rehearsal import perform
 from veilfit.api.stage import Stage
 from veilfit.data import read
 from veilfit.data.sites import site_tables
 from veilfit.data.table import SourceLost
 from veilfit.parties.checking import check_draft
-from veilfit.plan.schema import parse_plan
 
 
 @pytest.fixture
