@@ -59,7 +59,9 @@ def test_chunks_give_the_fit_on_held_rows(export, rows, model, keys, loads):
     assert (found["n"], found["left_out"]) == (expected["n"], expected["left_out"])
     assert list(found["coefficients"]) == ["Intercept", "x", "g[b]", "g[c]"]
     for name, coefficient in expected["coefficients"].items():
-        assert found["coefficients"][name] == pytest.approx(coefficient, 1e-8)
+        for key, figure in coefficient.items():
+            close = None if figure is None else pytest.approx(figure, 1e-8)
+            assert found["coefficients"][name][key] == close
 
 
 def test_streamed_analyses_use_common_rows(export, rows):

@@ -8,6 +8,7 @@ import pytest
 
 from veilfit.common.errors import DataError
 from veilfit.data import cells
+from veilfit.data.digest import digest_of
 from veilfit.plan.columns import Column
 
 
@@ -41,9 +42,8 @@ def test_bytes_in_another_encoding(export):
 def test_long_identifiers_stay_different(export, ids):
     table = export.table(written(export, ids))
     assert cells.identifiers(table, "x", Column()).tolist() == [0, 1, 2]
-    assert export.table(written(export, ids), site_map="chunk_rows = 1").digest(
-        "x"
-    ) == table.digest("x")
+    chunked = export.table(written(export, ids), site_map="chunk_rows = 1")
+    assert digest_of(chunked, ["x"]) == digest_of(table, ["x"])
 
 
 def test_a_nested_column_is_refused_only_where_it_is_used(export):
