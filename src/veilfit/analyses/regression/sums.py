@@ -41,8 +41,8 @@ class Concentration(Sum[Ints], frozen=True):
     """Each column is centred at its pooled mean, and scaled to a sum of squares of 1."""
 
     opens = (
-        "if a few people may dominate a term: how many hold over 2% of its sum of squares, and "
-        "their joint share in steps of 2%"
+        "how many people hold over 2% of each term's sum of squares, and their joint share in "
+        "steps of 2% (only if a few may dominate a term)"
     )
     total = Counts(COUNTS_PER_TERM, "checked")
     basis: Basis
