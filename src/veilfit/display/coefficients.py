@@ -63,9 +63,10 @@ class CoefficientView(View[R]):
     def lines_of(self, terms: dict[str, Estimate]) -> Iterator[Line]:
         """A factor's levels stand under its name. A penalised fit's zeros are left out."""
         labels, stated = self.labels, self.references()
+        sparse = self.penalized and not self.private
         for column, names in groupby(terms, lambda name: (labels.level_of(name) or [None])[0]):
             group = list(names)
-            shown = [name for name in group if terms[name].estimate or not self.penalized]
+            shown = [name for name in group if terms[name].estimate or not sparse]
             levels = {f"{column}[{own}]": own for own in labels.levels(column)} if column else {}
             absent = levels.keys() - set(group)
             # Where the first level has no rows, the fit names the level that stands in for it.
