@@ -1,4 +1,4 @@
-"""A lead who holds the right keys and breaks the protocol gets a refusal or noise."""
+"""Even where sites derive no query, a lead who breaks the protocol gets a refusal or noise."""
 
 import numpy as np
 import pytest
@@ -24,7 +24,7 @@ class Rogue:
     """Follows the protocol until the sites have answered `round`, then writes its own messages."""
 
     def __init__(self, round=3, **keys):
-        self.stage = stage = staged(**keys)
+        self.stage = stage = staged(sites_check=False, **keys)
         while stage.coordinator.state.round < round:
             stage.trip()
         self.sites, self.scheme, self.round = stage.sites, stage.study.scheme, round

@@ -10,7 +10,7 @@ from trial import fit, trial
 
 import veilfit
 from veilfit.analyses.regression.cox.grid_sums import RiskSetTotals
-from veilfit.sealing import fixed
+from veilfit.sealing import fixed, tags
 from veilfit.sums.rounds import Inquiry
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -98,7 +98,7 @@ def test_no_step_of_a_shared_baseline_covers_a_few_people(tapped, formula, keys)
     fit("cox", rows, formula, baseline="shared", grid={"step": 1, "end": 30}, **keys)
     (census,) = (total for query, total in tapped if isinstance(query, RiskSetTotals))
     # At coefficients of zero, a sum of risks is a number of people.
-    events = fixed.decode_counts(census).reshape(4, -1, 31)[0]
+    events = fixed.decode_counts(census[: -tags.COUNT]).reshape(4, -1, 31)[0]
     at_risk, dying = fixed.decode(census).round().reshape(4, -1, 31)[2:]
     assert events.sum() > 150 and (events == dying).all()
     for risk, died in zip(at_risk, dying, strict=True):

@@ -67,6 +67,9 @@ class Stage:
     def run(self, on_round: OnRound | None = None) -> dict[str, Any]:
         """The result, with what only a rehearsal can add to it."""
         self.coordinator.resumable = False
+        # One process derives each query once. Sites still check totals, and compare queries.
+        for site in self.sites:
+            site.derive = lambda gate, totals: self.coordinator.agenda
         while (finished := self.coordinator.state.result_json) is None:
             if on_round:
                 on_round(self.coordinator.state.round)

@@ -113,7 +113,7 @@ def spline_piece(x: Floats, knots: tuple[float, ...], piece: int) -> Floats:
 
     def cube(at: float) -> Floats:
         beyond = np.maximum(x - at, 0)
-        return beyond * beyond * beyond
+        return np.asarray(beyond * beyond * beyond)
 
     tails = cube(before_last) * (last - knot) - cube(last) * (before_last - knot)
     span = last - first

@@ -19,6 +19,7 @@ from veilfit.store.home import Home, now
 from veilfit.store.states import StateStore
 
 MAX_NAME = 100
+_UNSTORED_BYTES = 16 << 20
 # All that outlives a study: its result, and the message that brings it to the sites.
 _KEPT = "round", "awaiting", "outbox", "result_json"
 
@@ -145,13 +146,16 @@ class Lead:
         return self._coordinator.state.outbox
 
     def rest(self) -> None:
+        self._store_replies()
+        self._tell("Waiting", f"For {listing(self._coordinator.awaited, 20)}, in {self._step}.")
+
+    def _store_replies(self) -> None:
         if self._unstored:
             with self._home.transaction():
                 for site, data in self._unstored.items():
                     row = self._file.name, site, data
                     self._home.sql("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", *row)
             self._unstored = {}
-        self._tell("Waiting", f"For {listing(self._coordinator.awaited, 20)}, in {self._step}.")
 
     @property
     def _step(self) -> str:
@@ -176,6 +180,8 @@ class Lead:
             self._unstored = {}
         elif len(coordinator.awaited) < missing:
             self._unstored[sender] = data
+            if len(data) * len(self._unstored) > _UNSTORED_BYTES:
+                self._store_replies()
         return step
 
     def _stopped(self, error: ProtocolError) -> ProtocolError:

@@ -27,11 +27,17 @@ _SCHEMES = {
     "masks": "masked, without the default's second layer of threshold encryption",
 }
 
+_UNCHECKED = (
+    "- In {}, the lead chooses the queries. One who means to can recover one of your rows in two "
+    "rounds, and find the largest value at any one site."
+)
+_LEAD_IS_A_SITE = (
+    "- THE LEAD IS ALSO A SITE, so your site's checks do not bind it: it holds the sites' key, and "
+    "can alter a total or send false numbers, and so choose the queries."
+)
 _EXACT_RISKS = [
-    "- A lead who chooses its queries to do so can recover one of your rows in two rounds, and "
-    "find the largest value at any one site.",
     "- One site that sends false numbers can steer an honest lead's queries, and so read a row of "
-    "yours. That also holds for a lead who is a site.",
+    "yours. A lead who is helped by a site is not bound by any check.",
     "- The lead writes the plan, and its terms or analyses can be chosen to single out one person. "
     "The rules catch the plain forms, so read every formula.",
     "- Honest totals can show much: those of a few yes/no terms give their whole table, and with "
@@ -43,8 +49,6 @@ _RISKS = [
     "If all the other sites work with the lead, they can subtract their numbers and see yours.",
     "Whoever carries the messages sees who takes part, and each message's size and time.",
     "False numbers from another site are not detected, and any party can stall the study.",
-    "No site checks the joint key that the lead hands out. Against a lead who swaps it, the masks "
-    "alone protect your sums.",
     "What has been sent cannot be taken back, and veilfit has had no outside audit.",
 ]
 
@@ -53,15 +57,13 @@ def approval_page(
     study: Study, key: str, terms: Terms, checked: Checked, account: Account, aliases: list[str]
 ) -> list[Section]:
     """`account` leaves this study out. `aliases` are other names that the data has had."""
-    exact = [repr(model.name) for model in study.models if not model.spend]
-    risks = [f"Without epsilon ({listing(exact)}), totals protect sites and not people:"]
     return [
         Section("The study", list(_parties(study, key, terms))),
         Section("Your data", list(_data(study, terms, checked))),
         Section("What each analysis opens", list(_analyses(study, checked))),
         Section("Rules", list(_rules(study.plan.rules))),
         Section("Privacy budget", list(_budget(study, account, aliases))),
-        Section("What is not protected", (risks + _EXACT_RISKS if exact else []) + _RISKS),
+        Section("What is not protected", [*_exact_risks(study), *_RISKS]),
         Section(
             "Fingerprint",
             [
@@ -71,6 +73,23 @@ def approval_page(
             ],
         ),
     ]
+
+
+def _exact_risks(study: Study) -> Iterator[str]:
+    if not (exact := [model for model in study.models if not model.spend]):
+        return
+    yield f"Without epsilon ({_names(exact)}), totals protect sites and not people:"
+    if study.keys[LEAD] in study.keys[1:]:
+        yield _LEAD_IS_A_SITE
+    if unchecked := [model for model in exact if not model.checked]:
+        yield _UNCHECKED.format(_names(unchecked))
+    yield from _EXACT_RISKS
+    if any(not kind.lead_alone for model in exact if model.checked for kind in model.allowance):
+        yield "- Sites see totals too, so all the other sites together can subtract and see yours."
+
+
+def _names(models: Sequence[Model[Any]]) -> str:
+    return listing([repr(model.name) for model in models])
 
 
 def _parties(study: Study, key: str, terms: Terms) -> Iterator[str]:
@@ -104,6 +123,12 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
         f"The lead sees only totals over {'all sites or a sample' if sampled else 'all sites'}. "
         "Every site sees the queries, which can hold pooled figures, and the result."
     )
+    if checked_models := [model for model in study.models if model.checked]:
+        yield (
+            f"In {_names(checked_models)}, your site derives each query from the plan and the "
+            "totals so far, and answers no other. For that, every site sees each total below "
+            "that is not marked as the lead's alone."
+        )
     # Analyses that open the same things are listed together, since a plan may hold hundreds.
     gate = most_rounds(study)
     alike: dict[tuple[str, ...], list[str]] = {}
@@ -127,11 +152,15 @@ def _settings(analysis: AnalysisKeys) -> str:
 
 def _opens(model: Model[Any], gate: dict[Step, int]) -> Iterator[str]:
     allowed = [(step.value, most) for step, most in gate.items() if model.gated]
-    allowed += [(query.opens, most) for query, most in model.allowance.items() if most]
+    for kind, most in model.allowance.items():
+        alone = " (the lead's alone)" * (model.checked and kind.lead_alone)
+        allowed.append((kind.opens + alone, most))
     rounds = model.usual_rounds + len(gate) * model.gated
     yield f"{'about ' * model.gated}{counted(rounds, 'round')}, and opens:"
     for what, most in allowed:
-        yield f"- {what}, {'once' if most == 1 else f'up to {most:,} times'}"
+        # A checked analysis asks what its algorithm needs, which no lead can stretch to the limit.
+        often = "as the fit needs it" if model.checked else f"up to {most:,} times"
+        yield f"- {what}, {'once' if most == 1 else often}"
     for caution in model.cautions:
         yield f"- Caution: {caution}"
 
@@ -151,6 +180,11 @@ def _rules(rules: Rules) -> Iterator[str]:
                 "allow_subsets",
                 rules.allow_subsets > usual.allow_subsets,
                 "a total may leave sites out, and subtraction can then expose yours",
+            ),
+            (
+                "sites_check",
+                rules.sites_check < usual.sites_check,
+                "sites see no totals, and so cannot check the lead's queries or result",
             ),
         )
         if is_weaker

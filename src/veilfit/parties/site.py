@@ -16,7 +16,7 @@ from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.protocol import envelope
 from veilfit.protocol.coordinator import SITE_FORGOT
 from veilfit.protocol.envelope import BadEnvelope
-from veilfit.protocol.messages import Outcome, Reason, Refusal, Tally
+from veilfit.protocol.messages import DERIVED_OTHERWISE, Outcome, Reason, Refusal, Tally
 from veilfit.protocol.site import Reply, Site
 from veilfit.store import ledger
 from veilfit.store.home import Home
@@ -164,6 +164,10 @@ class ServingSite:
         return [reply.data] if reply.data else []
 
     def _after_refusing(self, reason: Reason) -> str:
+        if reason in DERIVED_OTHERWISE:
+            return "Nothing is lost."
+        if reason in (Reason.TOTAL, Reason.JOINT_KEY):
+            return "No honest lead's veilfit sends that. Ask the lead why, or revoke the study."
         if reason in SITE_FORGOT:
             return (
                 f"The lead holds a message from this site of which {self._home.folder} has no "

@@ -26,6 +26,7 @@ class Rules(Section):
     min_cell: Annotated[int, Field(ge=1)] = 5
     max_terms_per_row: Positive = 0.33
     allow_subsets: bool = False
+    sites_check: bool = True
 
 
 class Plan(BudgetKeys):

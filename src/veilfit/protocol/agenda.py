@@ -22,7 +22,8 @@ RESULT_FORMAT = 1
 class Agenda:
     """Starts once the gate is over. `queries` are the next round's; none are left at the end."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, at_site: bool = False) -> None:
+        """A site follows only the checked analyses."""
         self.study = gate.study
         self._gate = gate
         self.rounds = len(gate.totals)
@@ -33,13 +34,20 @@ class Agenda:
         self._inquiries = {
             index: Inquiry(self.study.models[index], Inputs(len(self.study.sites), counts))
             for index, counts in sorted(gate.passed.items())
+            if self.study.models[index].checked or not at_site
         }
 
     @property
     def queries(self) -> dict[int, list[Sum[Any]]]:
         return {index: own.queries for index, own in self._inquiries.items() if own.queries}
 
+    def is_checked(self, index: int) -> bool:
+        """Whether sites follow the analysis this far, and are sent any total that it awaits."""
+        inquiry = self._inquiries.get(index)
+        return inquiry.checked if inquiry else self.study.models[index].checked
+
     def advance(self, totals: Mapping[int, Total]) -> None:
+        """The totals end in their tags, if they have any."""
         self.rounds += 1
         for index, total in totals.items():
             inquiry, slots = self._inquiries[index], Counter[str]()
@@ -49,6 +57,11 @@ class Agenda:
             inquiry.advance(segments.slots(total))
 
     def result(self) -> dict[str, Any]:
+        entries = {model.name: self.entry(i) for i, model in enumerate(self.study.models)}
+        return self.heading() | {"rounds": self.rounds, "analyses": entries}
+
+    def heading(self) -> dict[str, Any]:
+        """The part of the result that follows from the study alone."""
         study = self.study
         spends = [model.spend for model in study.models if model.spend]
         privacy = {"privacy": combined.combined(spends, len(study.sites))} if spends else {}
@@ -62,12 +75,10 @@ class Agenda:
             "plan": study.plan.document(),
             "sites": len(study.sites),
             "site_names": study.site_names,
-            "rounds": self.rounds,
             **privacy,
-            "analyses": {model.name: self._entry(i) for i, model in enumerate(study.models)},
         }
 
-    def _entry(self, index: int) -> dict[str, Any]:
+    def entry(self, index: int) -> dict[str, Any]:
         models, gate = self.study.models, self._gate
         outcome = gate.refused.get(index) or self._inquiries[index].outcome
         result = (
@@ -85,6 +96,7 @@ class Agenda:
         return {
             "model": models[index].kind,
             **as_entry(result),
+            "checked": self.is_checked(index),
             "warnings": warnings,
             "opened": opened,
         }

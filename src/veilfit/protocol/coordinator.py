@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from itertools import zip_longest
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from veilfit.common import codec
 from veilfit.common.errors import PlanError, ProtocolError
-from veilfit.protocol import envelope, handshake, segments
+from veilfit.protocol import envelope, handshake, segments, software
 from veilfit.protocol.agenda import Agenda
 from veilfit.protocol.envelope import BadEnvelope, Envelope, Signer
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.handshake import LeadKeys
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import (
+    DERIVED_OTHERWISE,
     EXPLANATIONS,
     Ask,
     Challenge,
@@ -35,10 +36,12 @@ from veilfit.protocol.study import EVERYONE, LEAD, Study
 
 M = TypeVar("M", bound=Message)
 
+_PILE_BYTES = 16 << 20
 # With an honest lead, only a site that has lost some of its state refuses for these reasons.
 SITE_FORGOT = Reason.SET_UP, Reason.OUT_OF_TURN
 # The second reply of a round, by the first.
 _FOLLOWS = {Hello.__name__: Links.__name__, Contribution.__name__: Share.__name__}
+_KINDS: dict[str, type[Message]] = {k.__name__: k for k in (Links, Tally, Contribution, Share)}
 _LEAD_FORGOT = (
     "That happens when the lead's home is restored from an older copy. Put the newest copy back, "
     "or make a new study with `veilfit study amend`."
@@ -82,7 +85,10 @@ class Coordinator:
         self.gate = Gate.replay(study, self.state.gate)
         self.agenda = Agenda(self.gate)
         self._replay()
-        self._replies: dict[int, tuple[bytes, Envelope]] = {}
+        # By site: what it signed, where that is forwarded, and its message less any sealed vector.
+        self._replies: dict[int, tuple[bytes, Any]] = {}
+        # The step's sealed vectors or shares. They are added up as they come.
+        self._pile: list[bytes] = []
         self._steps: dict[str, Callable[[], None]] = {
             Hello.__name__: self._invite,
             Links.__name__: self._start,
@@ -112,12 +118,14 @@ class Coordinator:
             return []
         try:
             if found.holds(Refusal):
-                reason = found.open(Refusal).reason
+                refusal = found.open(Refusal)
                 raise SiteRefused(
-                    f"In round {header.round}, {self.study.name(header.sender)} refused: "
-                    f"{EXPLANATIONS[reason]}. {_advice(reason)}"
+                    f"In round {header.round}{self.study.of_analysis(refusal.analysis)}, "
+                    f"{self.study.name(header.sender)} refused: {EXPLANATIONS[refusal.reason]}. "
+                    + _advice(refusal)
                 )
-            self._replies.setdefault(header.sender, (data, found))
+            if header.sender not in self._replies:
+                self._take(data, found)
             if len(self._replies) < len(self.study.sites):
                 return []
             self._steps[state.awaiting]()
@@ -126,7 +134,7 @@ class Coordinator:
                 f"The replies to round {state.round} cannot be used: {error}. Check that all "
                 "sites run the same veilfit, and create a new study."
             ) from error
-        self._replies = {}
+        self._replies, self._pile = {}, []
         return self.state.outbox
 
     def is_ahead(self, reply: Envelope) -> bool:
@@ -153,15 +161,34 @@ class Coordinator:
     def _signed(self) -> list[bytes]:
         return [self._replies[site][0] for site in self.study.sites]
 
+    def _take(self, data: bytes, found: Envelope) -> None:
+        site, keys, scheme = found.header.sender, self.state.keys, self.study.scheme
+        if found.holds(Hello):
+            self._replies[site] = data, None
+            return
+        kind = _KINDS[found.header.kind]
+        try:
+            message = found.open(kind, keys.group if kind is Tally else keys.sites[site - 1])
+        except codec.Malformed as error:
+            raise ValueError(f"that of {self.study.name(site)} is malformed") from error
+        if type(message) is Contribution:
+            self._pile.append(message.sealed)
+            if self._pile_is_large:
+                self._pile = [scheme.merge(self._pile, sum(message.lengths))]
+            message = replace(message, sealed=b"")
+        elif isinstance(message, Share):
+            self._pile.append(message.share)
+            if self._pile_is_large:
+                self._pile = scheme.merge_shares(self._pile)
+            message = Share(b"")
+        self._replies[site] = data if kind is Tally else b"", message
+
+    @property
+    def _pile_is_large(self) -> bool:
+        return len(self._pile) > 1 and len(self._pile) * len(self._pile[-1]) > _PILE_BYTES
+
     def _opened(self, kind: type[M]) -> list[M]:
-        keys, opened = self.state.keys, []
-        for site in self.study.sites:
-            key = keys.group if kind is Tally else keys.sites[site - 1]
-            try:
-                opened.append(self._replies[site][1].open(kind, key))
-            except codec.Malformed as error:
-                raise ValueError(f"that of {self.study.name(site)} is malformed") from error
-        return opened
+        return [self._replies[site][1] for site in self.study.sites]
 
     def _invite(self) -> None:
         keys, roster = handshake.invite(self.study, self._signed())
@@ -186,27 +213,30 @@ class Coordinator:
     def _add(self) -> None:
         replies = self._opened(Contribution)
         lengths = segments.agreed_lengths(replies, len(self.agenda.queries))
-        total, challenge = self.study.scheme.add([r.sealed for r in replies], sum(lengths))
+        total, challenge = self.study.scheme.add(self._pile, sum(lengths))
         self.state = replace(self.state, sealed_total=total, lengths=lengths)
         if challenge:
-            self._send({EVERYONE: Challenge(challenge)}, self.state.round, Share.__name__)
+            proofs = [reply.key_proof for reply in replies if reply.key_proof]
+            self._send({EVERYONE: Challenge(challenge, proofs)}, self.state.round, Share.__name__)
         else:
             self._open([])
 
     def _decrypt(self) -> None:
-        self._open([reply.share for reply in self._opened(Share)])
+        self._open(self._pile)
 
     def _open(self, shares: list[bytes]) -> None:
         state = self.state
         opened = segments.split(self.study.scheme.open(state.sealed_total, shares), state.lengths)
         totals = dict(zip(sorted(self.agenda.queries), opened, strict=True))
+        shared = {i: total or b"" for i, total in totals.items() if self.agenda.is_checked(i)}
         self.agenda.advance(totals)
         kept = [*state.totals, totals] if self.resumable else []
         self.state = replace(state, totals=kept, sealed_total=b"", lengths=[])
-        self._ask({EVERYONE: Ask()})
+        self._ask({EVERYONE: Ask(totals=shared)})
 
     def _ask(self, asks: dict[int, Ask]) -> None:
         round = self.state.round + 1
+        asks = {recipient: replace(ask, software=software.OWN) for recipient, ask in asks.items()}
         if self.gate.waiting:
             self._send(dict(asks), round, Tally.__name__)
         elif self.agenda.queries:
@@ -218,7 +248,7 @@ class Coordinator:
                 self.state = replace(self.state, sketches=sketches)
         else:
             result = msgspec.json.encode(self.agenda.result())
-            self._send({EVERYONE: Outcome(result)}, round, awaiting="")
+            self._send({EVERYONE: Outcome(result, asks[EVERYONE])}, round, awaiting="")
             self.state = replace(self.state, result_json=result)
 
     def _send(self, messages: dict[int, Message], round: int, awaiting: str) -> None:
@@ -227,7 +257,9 @@ class Coordinator:
         self.state = replace(self.state, round=round, awaiting=awaiting, outbox=outbox)
 
 
-def _advice(reason: Reason) -> str:
+def _advice(refusal: Refusal) -> str:
+    if (reason := refusal.reason) in DERIVED_OTHERWISE:
+        return software.likely_cause(refusal.software, "the site")
     if reason in SITE_FORGOT:
         return (
             "That happens when a site's home is restored from an older copy. Its steward can put "

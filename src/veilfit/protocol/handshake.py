@@ -1,4 +1,4 @@
-"""Set-up: one key for each pair of parties, and one that all share.
+"""Set-up: one key for each pair of parties, one that all share, and one of the sites alone.
 
 A pair's key comes by HKDF from an X25519 and an ML-KEM-768 secret, so it holds if either does.
 The party with the lower number encapsulates. The salt hashes the study and everyone's fresh keys,
@@ -6,6 +6,7 @@ so parties that were shown different rosters share no key.
 """
 
 import hashlib
+import hmac
 import os
 from collections.abc import Sequence
 from typing import TypeVar, cast
@@ -25,7 +26,7 @@ from veilfit.protocol.study import EVERYONE, LEAD, Study
 
 M = TypeVar("M", bound=Message)
 
-_GROUP_KEY = b"veilfit group key"
+_GROUP_KEY, _SITES_KEY = b"veilfit group key", b"veilfit sites' key"
 
 
 class Secret(msgspec.Struct, frozen=True):
@@ -52,6 +53,14 @@ class SiteKeys(Secret, frozen=True):
     before: list[bytes] = []
     after: list[bytes] = []
     share: bytes = b""
+    # All sites have it, and the lead does not.
+    sites: bytes = b""
+    # This site's part of the joint key, until the others have been told of it.
+    key_part: bytes = b""
+
+    def derived(self, purpose: bytes) -> bytes:
+        """From the sites' own key."""
+        return hmac.digest(self.sites, purpose, "sha256")
 
 
 def fresh_keys() -> SiteKeys:
@@ -95,8 +104,13 @@ def join(signer: Signer, keys: SiteKeys, roster: Roster) -> tuple[SiteKeys, list
         lead=lead,
         group=envelope.decrypt(lead, roster.wrapped_group_keys[me - 1], _GROUP_KEY),
         after=[key for key, _ in offers.values()],
+        sites=os.urandom(32) if me == 1 else b"",
     )
-    return keys, [signer.write(Link(capsule), 0, site) for site, (_, capsule) in offers.items()]
+    links = []
+    for site, (key, capsule) in offers.items():
+        wrapped = envelope.encrypt(key, keys.sites, _SITES_KEY) if me == 1 else b""
+        links.append(signer.write(Link(capsule, wrapped), 0, site))
+    return keys, links
 
 
 def finish(signer: Signer, keys: SiteKeys, signed_links: list[bytes]) -> SiteKeys:
@@ -107,7 +121,22 @@ def finish(signer: Signer, keys: SiteKeys, signed_links: list[bytes]) -> SiteKey
         _accept(private, keys.earlier_x25519[site - 1], link.capsule, keys.salt, site, me)
         for site, link in enumerate(links, 1)
     ]
-    return msgspec.structs.replace(keys, before=before, x25519=b"", ml_kem=b"", earlier_x25519=[])
+    sites = keys.sites or envelope.decrypt(before[0], links[0].wrapped_sites_key, _SITES_KEY)
+    dropped = {"x25519": b"", "ml_kem": b"", "earlier_x25519": []}
+    return msgspec.structs.replace(keys, before=before, sites=sites, **dropped)
+
+
+def key_proof(signer: Signer, keys: SiteKeys) -> bytes:
+    """Site: encrypted, since from it the lead could learn which other key would pass."""
+    proof = signer.study.scheme.key_proof(keys.key_part, keys.derived(b"joint key"))
+    return envelope.encrypt(keys.derived(b"key proofs"), proof, codec.encode(signer.sender))
+
+
+def confirmed_key(study: Study, keys: SiteKeys, joint_key: bytes, proofs: Sequence[bytes]) -> bytes:
+    """Site: the joint key, if it holds every site's part. Raises ValueError."""
+    key, numbered = keys.derived(b"key proofs"), zip(study.sites, proofs, strict=True)
+    opened = [envelope.decrypt(key, proof, codec.encode(site)) for site, proof in numbered]
+    return study.scheme.confirmed_key(joint_key, opened, keys.derived(b"joint key"))
 
 
 def forwarded(

@@ -41,6 +41,8 @@ class Link(Message, frozen=True):
     """An ML-KEM capsule from one site to a later one. The lead passes it on."""
 
     capsule: bytes
+    # From site 1: the key that all sites share and the lead lacks, under the pair's key.
+    wrapped_sites_key: bytes = b""
 
 
 class Links(Message, frozen=True):
@@ -57,6 +59,10 @@ class Ask(Message, frozen=True):
     # In round 1 only.
     links: list[bytes] = []
     joint_key: bytes = b""
+    # The last round's totals with their tags, for the analyses that sites follow.
+    totals: dict[int, bytes] = {}
+    # The lead's versions, to tell a steward if a query is not the one that their site derives.
+    software: str = ""
 
 
 class Contribution(Message, frozen=True):
@@ -64,6 +70,8 @@ class Contribution(Message, frozen=True):
 
     lengths: list[int]
     sealed: bytes
+    # In round 1 only: by this the other sites find this one's part in the joint key.
+    key_proof: bytes = b""
 
 
 class Tally(Contribution, frozen=True):
@@ -72,6 +80,8 @@ class Tally(Contribution, frozen=True):
 
 class Challenge(Message, frozen=True):
     challenge: bytes
+    # Every site's, in round 1. Where a plan has a gate, they come in the tallies.
+    key_proofs: list[bytes] = []
 
 
 class Share(Message, frozen=True):
@@ -80,6 +90,8 @@ class Share(Message, frozen=True):
 
 class Outcome(Message, frozen=True):
     result_json: bytes
+    # What the next round would have brought. It has no query.
+    last: Ask = Ask()
 
 
 class Reason(enum.Enum):
@@ -93,6 +105,10 @@ class Reason(enum.Enum):
     OUTSIDE_PLAN = "outside-plan"
     TOO_MANY_ROUNDS = "too-many-rounds"
     MALFORMED = "malformed"
+    JOINT_KEY = "joint-key"
+    TOTAL = "total"
+    QUERY = "query"
+    RESULT = "result"
 
 
 EXPLANATIONS = {
@@ -104,15 +120,25 @@ EXPLANATIONS = {
     Reason.OUTSIDE_PLAN: "the approved plan does not allow the query",
     Reason.TOO_MANY_ROUNDS: "the approved plan allows no more such rounds",
     Reason.MALFORMED: "the message is malformed",
+    Reason.JOINT_KEY: "the joint key is not the sum of the sites' parts",
+    Reason.TOTAL: "the last round's total is not the one that the sites sent",
+    Reason.QUERY: "the query is not the one that the site derives from the totals",
+    Reason.RESULT: "the result is not the one that the site derives from the plan and the totals",
 }
+
+
+DERIVED_OTHERWISE = Reason.QUERY, Reason.RESULT
 
 
 class Refusal(Message, frozen=True):
     reason: Reason
+    analysis: int | None = None
+    # The site's versions, if it derives something else than the lead.
+    software: str = ""
 
 
 class Refuse(Exception):
     """Raised inside a site to answer with a Refusal."""
 
-    def __init__(self, reason: Reason) -> None:
-        self.reason = reason
+    def __init__(self, reason: Reason, analysis: int | None = None) -> None:
+        self.reason, self.analysis = reason, analysis

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +12,14 @@ from msgspec.structs import replace
 
 from veilfit.common import codec
 from veilfit.data.table import Table
-from veilfit.protocol import envelope, handshake
+from veilfit.protocol import envelope, handshake, replay, software
+from veilfit.protocol.agenda import Agenda
 from veilfit.protocol.envelope import BadEnvelope, Envelope, Signer
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.handshake import SiteKeys
 from veilfit.protocol.identity import Identity
 from veilfit.protocol.messages import (
+    DERIVED_OTHERWISE,
     EXPLANATIONS,
     Ask,
     Challenge,
@@ -32,7 +35,7 @@ from veilfit.protocol.messages import (
 )
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import EVERYONE, LEAD, Study
-from veilfit.sealing import masks
+from veilfit.sealing import masks, tags
 from veilfit.sealing.fixed import Slots
 from veilfit.sealing.scheme import WrongSize
 from veilfit.sums import Memory, SiteContext, Sum, rounds
@@ -63,6 +66,11 @@ class SiteState(msgspec.Struct, frozen=True):
     gate: list[dict[int, bytes]] = []
     # The length of the contribution for which it still owes a decryption share.
     share_owed: int = 0
+    # Of checked analyses: each round's totals, those that the lead owes for the last round, and
+    # the analyses that have ended in a total for the lead alone.
+    totals: list[dict[int, bytes]] = []
+    totals_owed: list[int] = []
+    unfollowed: list[int] = []
     result_json: bytes | None = None
 
 
@@ -104,6 +112,9 @@ class Site:
             state = SiteState(keys, analyses, self.signer.write(handshake.hello(keys), 0, EVERYONE))
         self.state = state
         self.gate = Gate.replay(study, state.gate)
+        # Gives what the checked analyses ask after these totals.
+        self.derive: Callable[[Gate, list[dict[int, bytes]]], Agenda] = replay.Replay().after
+        self._lead_software = ""
 
     def receive(self, data: bytes) -> Reply:
         """Raises BadEnvelope for what the lead did not send here. A refusal changes no state."""
@@ -117,12 +128,22 @@ class Site:
                 return self._repeat(step, found)
             state, reply = self._respond(found)
         except (Refuse, codec.Malformed, WrongSize) as error:
-            reason = error.reason if isinstance(error, Refuse) else Reason.MALFORMED
-            note = f"Refused round {header.round}: {EXPLANATIONS[reason]}."
-            return Reply(self.signer.write(Refusal(reason), header.round, LEAD), [note])
+            return self._refuse(
+                error if isinstance(error, Refuse) else Refuse(Reason.MALFORMED), header.round
+            )
         answered = state.answered | {step: hashlib.sha256(found.signed).digest()}
         self.state = replace(state, answered=answered, last_reply=reply.data or b"")
         return reply
+
+    def _refuse(self, error: Refuse, round: int) -> Reply:
+        differs = error.reason in DERIVED_OTHERWISE
+        refusal = Refusal(error.reason, error.analysis, software.OWN * differs)
+        where = f"round {round}{self.study.of_analysis(error.analysis)}"
+        note = f"Refused {where}: {EXPLANATIONS[error.reason]}."
+        notes = (
+            [note, software.likely_cause(self._lead_software, "the lead")] if differs else [note]
+        )
+        return Reply(self.signer.write(refusal, round, LEAD), notes)
 
     def _repeat(self, step: str, found: Envelope) -> Reply:
         if self.state.answered[step] != hashlib.sha256(found.signed).digest():
@@ -138,9 +159,8 @@ class Site:
             return self._contribute(found.open(Ask, group), round)
         if state.share_owed and found.holds(Challenge) and round == state.round:
             return self._decrypt(found.open(Challenge, group))
-        if group and found.holds(Outcome):
-            result = found.open(Outcome, group).result_json
-            return replace(state, keys=SiteKeys(), share_owed=0, result_json=result), Reply(None)
+        if state.round and group and found.holds(Outcome) and round == state.round + 1:
+            return self._finish(found.open(Outcome, group)), Reply(None)
         raise Refuse(Reason.OUT_OF_TURN)
 
     def _join(self, roster: Roster) -> tuple[SiteState, Reply]:
@@ -150,38 +170,81 @@ class Site:
             raise Refuse(Reason.SET_UP) from None
         share, key_part = self.study.scheme.keygen(roster.proposal)
         reply = Reply(self.signer.write(Links(links, key_part), 0, LEAD, keys.lead))
-        return replace(self.state, keys=replace(keys, share=share)), reply
+        return replace(self.state, keys=replace(keys, share=share, key_part=key_part)), reply
 
     def _contribute(self, ask: Ask, round: int) -> tuple[SiteState, Reply]:
-        state, gate = replace(self.state, round=round, share_owed=0), self.gate
-        if round == 1:
-            try:
-                keys = handshake.finish(self.signer, state.keys, ask.links)
-            except ValueError:
-                raise Refuse(Reason.SET_UP) from None
-            state = replace(state, keys=keys, joint_key=ask.joint_key)
-        elif gate.waiting:
-            gate = self._add_tallies(ask.tallies, round - 1)
-            state = replace(state, gate=gate.totals)
+        state, gate = self._take_news(ask) if round > 1 else (self._take_keys(ask), self.gate)
+        state = replace(state, round=round, share_owed=0)
         self.rows.make_common(gate.passes)
         state, reply = self._tally(state, gate) if gate.waiting else self._answer(state, gate, ask)
         self.gate = gate
         return state, reply
 
-    def _add_tallies(self, signed: list[bytes], round: int) -> Gate:
-        study, key = self.study, self.state.keys.group
+    def _finish(self, outcome: Outcome) -> SiteState:
+        state, gate = self._take_news(outcome.last)
+        if gate.waiting:
+            raise Refuse(Reason.OUT_OF_TURN)
+        replay.require_result(
+            self.derive(gate, state.totals), outcome.result_json, state.unfollowed
+        )
+        return replace(state, keys=SiteKeys(), share_owed=0, result_json=outcome.result_json)
+
+    def _take_keys(self, ask: Ask) -> SiteState:
+        self._lead_software = ask.software
         try:
-            tallies = handshake.forwarded(study, signed, Tally, study.sites, round, key=key)
-            return self.gate.advance(tallies)
+            keys = handshake.finish(self.signer, self.state.keys, ask.links)
+        except ValueError:
+            raise Refuse(Reason.SET_UP) from None
+        return replace(self.state, keys=keys, joint_key=ask.joint_key)
+
+    def _take_news(self, ask: Ask) -> tuple[SiteState, Gate]:
+        """What the last round opened: the gate's tallies, or the checked analyses' totals."""
+        state, study, self._lead_software = self.state, self.study, ask.software
+        if not self.gate.waiting:
+            # Only the masks protect what a site sends under a key that it has not confirmed.
+            if state.round == 1 and state.share_owed and study.plan.scheme != "masks":
+                raise Refuse(Reason.OUT_OF_TURN)
+            return self._take_totals(ask.totals), self.gate
+        try:
+            signed, key = ask.tallies, state.keys.group
+            tallies = handshake.forwarded(study, signed, Tally, study.sites, state.round, key=key)
+            gate = self.gate.advance(tallies)
         except ValueError:
             raise Refuse(Reason.GATE) from None
+        state = self._confirm_key([tally.key_proof for tally in tallies])
+        return replace(state, gate=gate.totals), gate
+
+    def _confirm_key(self, proofs: list[bytes]) -> SiteState:
+        if (state := self.state).round > 1:
+            return state
+        try:
+            key = handshake.confirmed_key(self.study, state.keys, state.joint_key, proofs)
+        except ValueError:
+            raise Refuse(Reason.JOINT_KEY) from None
+        return replace(state, joint_key=key, keys=replace(state.keys, key_part=b""))
+
+    def _take_totals(self, totals: dict[int, bytes]) -> SiteState:
+        state, key = self.state, self.state.keys.derived(b"tags")
+        for index in state.totals_owed:
+            total, context = totals.get(index, b""), state.analyses[index].transcript
+            if not tags.is_authentic(total, key, context):
+                raise Refuse(Reason.TOTAL, index)
+        if not state.totals_owed:
+            return state
+        owed = {index: totals[index] for index in state.totals_owed}
+        return replace(state, totals=[*state.totals, owed], totals_owed=[])
+
+    def _key_proof(self, state: SiteState) -> bytes:
+        return handshake.key_proof(self.signer, state.keys) if state.round == 1 else b""
 
     def _tally(self, state: SiteState, gate: Gate) -> tuple[SiteState, Reply]:
         masked = [
             _mask(state, counts, _chain(b"gate", state.round, index))
             for index, counts in zip(gate.waiting, gate.counts(self.rows), strict=True)
         ]
-        tally = Tally(list(map(len, masked)), np.concatenate(masked).tobytes())
+        tally = Tally(
+            list(map(len, masked)), np.concatenate(masked).tobytes(), self._key_proof(state)
+        )
         return state, Reply(self.signer.write(tally, state.round, EVERYONE, state.keys.group))
 
     def _answer(self, state: SiteState, gate: Gate, ask: Ask) -> tuple[SiteState, Reply]:
@@ -193,21 +256,31 @@ class Site:
             reply.queries[index], progress = self._admit(gate, index, data)
             transcript = _chain(progress.transcript, state.round, data)
             analyses[index] = replace(progress, transcript=transcript)
-        masked = []
+        replay.require_queries(self.derive(gate, state.totals), ask.queries, state.unfollowed)
+        masked, owed, unfollowed = [], [], list(state.unfollowed)
         for index, queries in reply.queries.items():
             model, kept = self.study.models[index], dict(analyses[index].kept)
-            site = SiteContext(kept, self.signer.sender, len(self.study.sites), state.keys.salt)
+            site = SiteContext(
+                kept, self.signer.sender, len(self.study.sites), state.keys.derived(b"seed")
+            )
             values = rounds.answer(model, self.rows[index].rows, queries, site)
             analyses[index] = replace(analyses[index], kept=site.memory)
             reply.notes += [f"Analysis {model.name!r}: {note}" for note in site.notes]
             if site.findings:
                 reply.findings[model.name] = site.findings
-            masked.append(_mask(state, values, analyses[index].transcript))
+            context = analyses[index].transcript
+            if rounds.is_shared(model, queries):
+                owed.append(index)
+                values = tags.tagged(values, state.keys.derived(b"tags"), context, site.number == 1)
+            elif model.checked:
+                unfollowed.append(index)
+            masked.append(_mask(state, values, context))
         vector = np.concatenate(masked)
         sealed = self.study.scheme.seal(state.joint_key, vector)
-        contribution = Contribution(list(map(len, masked)), sealed)
+        contribution = Contribution(list(map(len, masked)), sealed, self._key_proof(state))
         reply.data = self.signer.write(contribution, state.round, LEAD, state.keys.lead)
-        return replace(state, analyses=analyses, share_owed=len(vector)), reply
+        state = replace(state, analyses=analyses, totals_owed=owed, unfollowed=unfollowed)
+        return replace(state, share_owed=len(vector)), reply
 
     def _admit(self, gate: Gate, index: int, data: bytes) -> tuple[list[Sum[Any]], Progress]:
         if index not in gate.passed:
@@ -223,7 +296,7 @@ class Site:
         return queries, replace(progress, used=dict(used), asked=asked)
 
     def _decrypt(self, asked: Challenge) -> tuple[SiteState, Reply]:
-        state = self.state
+        state = self._confirm_key(asked.key_proofs)
         share = self.study.scheme.answer(state.keys.share, asked.challenge, state.share_owed)
         data = self.signer.write(Share(share), state.round, LEAD, state.keys.lead)
         return replace(state, share_owed=0), Reply(data)

@@ -113,6 +113,11 @@ class Study(StudyRecord):
             with blamed_on(analysis):
                 model.check_roster(len(self.sites))
 
+    def of_analysis(self, index: int | None) -> str:
+        """For a sentence about a round. Another party may have given the index."""
+        known = index is not None and 0 <= index < len(self.models)
+        return f" of analysis {self.models[index or 0].name!r}" if known else ""
+
     @classmethod
     def create(
         cls, plan: Plan, lead: str, sites: Mapping[str, str], catalogue: Catalogue

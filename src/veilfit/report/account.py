@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from veilfit.analyses import views
+from veilfit.common.errors import listing
 from veilfit.display import numbers
 from veilfit.display.table import TextTable
-from veilfit.display.view import Document, View
+from veilfit.display.view import Document, View, quoted
 
 REHEARSAL = (
     "This is a rehearsal, not a study: one machine held every site's rows and played every party. "
@@ -22,6 +23,7 @@ _RULES = {
     "min_cell": "Least count of events, or of a level",
     "max_terms_per_row": "Most terms for each row",
     "allow_subsets": "Totals over some of the sites, without noise",
+    "sites_check": "Sites derive the queries of exact analyses",
 }
 
 
@@ -48,10 +50,22 @@ def account(result: Document) -> Iterator[str]:
             "opened to every party, so that each site can apply the rules itself."
         )
         yield (
-            "Totals without differential privacy protect sites, not persons. A lead who chooses "
-            "coefficients to that end can recover a row, and so can a site that sends false "
-            "numbers; a term that is not zero at only one site shows that site. The rules guard "
-            "against accidents."
+            "Totals without differential privacy protect sites, not persons. A site that sends "
+            "false numbers can recover another's row, and so can a lead who is also a site; a term "
+            "that is not zero at only one site shows that site. The rules guard against accidents."
+        )
+    derived = result["plan"]["rules"].get("sites_check") and "revision" in result
+    if steered := [v.name for v in exact if not derived or v.keys.get("plugin")]:
+        yield f"In {_names(steered)}, a lead who chooses its queries to that end can recover a row."
+    if checked := [view.name for view in exact if view.result.checked]:
+        yield (
+            f"In {_names(checked)}, every site was sent each total, proved it to be the true one, "
+            "and derived each query and the result for itself."
+        )
+    if rest := [view.name for view in exact if view.name not in steered + checked]:
+        yield (
+            f"In {_names(rest)}, sites derived each query too. The last total went to the lead "
+            "alone, so they have not checked the result."
         )
     # Results name a revision since analyses have been held to common rows.
     if len(exact) > 1 and "revision" not in result:
@@ -63,6 +77,10 @@ def account(result: Document) -> Iterator[str]:
         "If all the other sites work with the lead, they can subtract their numbers and see one "
         "site's. A site's false inputs are not detected, and the software has had no outside audit."
     )
+
+
+def _names(names: list[str]) -> str:
+    return listing(list(map(quoted, names)))
 
 
 def account_tables(result: Document) -> list[TextTable]:
@@ -79,7 +97,7 @@ def _opened(every: list[View[Any]]) -> TextTable:
         ["Total", "Rounds", "Slots"],
         [],
         [
-            "The lead alone sees a total, unless its line says otherwise. Analyses share rounds. "
+            "The text above says which totals the sites see too. Analyses share rounds. "
             "A slot holds one number, or a part of a very long one."
         ],
         key="opened",
@@ -98,7 +116,7 @@ def _opened(every: list[View[Any]]) -> TextTable:
 def _rules(result: Document, every: list[View[Any]]) -> TextTable:
     table = TextTable(["Rule", "Setting"], [], key="rules", title="Disclosure rules")
     for key, value in result["plan"]["rules"].items():
-        shown = ("Allowed" if value else "Not allowed") if type(value) is bool else f"{value:g}"
+        shown = ("Yes" if value else "No") if type(value) is bool else f"{value:g}"
         table.add(f"{_RULES[key]} ({key})" if key in _RULES else key, shown)
         table.records.append({"rule": key, "setting": value})
     if any(view.private for view in every):

@@ -99,6 +99,9 @@ class Ckks(Scheme):
         total = codec.encode((count, [_written(reduce(context().EvalAdd, b)) for b in blocks]))
         return total, total
 
+    def merge(self, sealed: Sequence[bytes], count: int) -> bytes:
+        return self.add(sealed, count)[0]
+
     @_foreign_bytes()
     def answer(self, secret: bytes, challenge: bytes, count: int) -> bytes:
         key = openfhe.DeserializePrivateKeyString(secret, openfhe.BINARY)

@@ -23,10 +23,10 @@ _CHECK_SLOT = np.zeros((1, 4), "<u4")
 
 def expand(key: bytes, size: int) -> bytes:
     """`size` pseudorandom bytes from a 256-bit key."""
-    return _stream(key).update(bytes(size))
+    return stream(key).update(bytes(size))
 
 
-def _stream(key: bytes) -> CipherContext:
+def stream(key: bytes) -> CipherContext:
     return Cipher(algorithms.AES256(key), _COUNTER).encryptor()
 
 
@@ -41,23 +41,16 @@ class Masker:
         """The values and a check slot, masked. A context must never be used twice."""
         checked = np.concatenate([values, _CHECK_SLOT])
         label = context + len(checked).to_bytes(8, "big")
-        streams = [
-            _stream(hmac.digest(key, label, "sha256")) for key in (*self.before, *self.after)
-        ]
+        streams = [stream(hmac.digest(key, label, "sha256")) for key in (*self.before, *self.after)]
         # A piece of every stream at a time, few enough slots in all to stay in the cache.
         step = max(_LEAST_PIECE, _PIECES // len(streams))
         for start in range(0, len(checked), step):
             piece = checked[start : start + step]
             zeros = bytes(piece.nbytes)
-            drawn = fixed.from_bytes(b"".join([stream.update(zeros) for stream in streams]))
+            drawn = fixed.from_bytes(b"".join([own.update(zeros) for own in streams]))
             minus, plus = np.split(drawn.reshape(len(streams), -1, 4), [len(self.before)])
             piece[:] = fixed.carry(plus.sum(0, np.int64) - minus.sum(0, np.int64) + piece)
         return checked
-
-
-def failure(count: int) -> Slots:
-    """What a site sends in place of `count` values that it could not compute."""
-    return fixed.noise(count + 1)
 
 
 def unmasked(total: Slots) -> Slots | None:

@@ -30,6 +30,14 @@ class Scheme(ABC):
     def join(self, parts: Sequence[bytes]) -> bytes:
         """Coordinator: the joint public key."""
 
+    def key_proof(self, part: bytes, secret: bytes) -> bytes:
+        """Site: what lets every site, which all know `secret`, find `part` in the joint key."""
+        return part
+
+    def confirmed_key(self, joint_key: bytes, proofs: Sequence[bytes], secret: bytes) -> bytes:
+        """Site: the sum of all sites' parts. Raises ValueError if that cannot be had."""
+        return self.join(proofs)
+
     @abstractmethod
     def seal(self, joint_key: bytes, masked: Slots) -> bytes:
         """Site: its contribution."""
@@ -37,6 +45,14 @@ class Scheme(ABC):
     @abstractmethod
     def add(self, sealed: Sequence[bytes], count: int) -> tuple[bytes, bytes]:
         """Coordinator: the sealed total, and a challenge for the sites if opening needs them."""
+
+    def merge(self, sealed: Sequence[bytes], count: int) -> bytes:
+        """Coordinator: several contributions as one, so that it need not hold them all."""
+        return b"".join(self.add(sealed, count))
+
+    def merge_shares(self, shares: Sequence[bytes]) -> list[bytes]:
+        """Coordinator: the same for decryption shares, where a scheme can."""
+        return list(shares)
 
     @abstractmethod
     def answer(self, secret: bytes, challenge: bytes, count: int) -> bytes:

@@ -16,7 +16,7 @@ from functools import lru_cache
 import numpy as np
 
 from veilfit.common.arrays import Ints
-from veilfit.sealing import masks, ring
+from veilfit.sealing import masks, ring, tags
 from veilfit.sealing.fixed import Slots
 from veilfit.sealing.ring import COEFFICIENT_BYTES, DEGREE
 from veilfit.sealing.scheme import Scheme, require_size
@@ -41,6 +41,17 @@ class Threshold(Scheme):
         require_size(parts, _POLYNOMIAL_BYTES)
         return ring.to_bytes(ring.total(*parts))
 
+    def key_proof(self, part: bytes, secret: bytes) -> bytes:
+        """Secret subset sums of the coefficients: 2 kB, where the part itself is 213 kB."""
+        require_size([part], _POLYNOMIAL_BYTES)
+        return ring.to_bytes(tags.subset_sums(ring.total(part).T, secret).T.copy())
+
+    def confirmed_key(self, joint_key: bytes, proofs: Sequence[bytes], secret: bytes) -> bytes:
+        require_size(proofs, tags.COUNT * COEFFICIENT_BYTES)
+        if ring.to_bytes(ring.total(*proofs)) != self.key_proof(joint_key, secret):
+            raise ValueError("the joint key is not the sum of the sites' parts")
+        return joint_key
+
     def seal(self, joint_key: bytes, masked: Slots) -> bytes:
         require_size([joint_key], _POLYNOMIAL_BYTES)
         public, split = _public(joint_key), len(masked) * COEFFICIENT_BYTES
@@ -60,6 +71,10 @@ class Threshold(Scheme):
         firsts = _block_totals([memoryview(data)[:split] for data in sealed])
         seconds = _block_totals([memoryview(data)[split:] for data in sealed])
         return b"".join(map(ring.to_bytes, firsts)), b"".join(map(ring.to_bytes, seconds))
+
+    def merge_shares(self, shares: Sequence[bytes]) -> list[bytes]:
+        require_size(shares, len(shares[0]))
+        return [b"".join(map(ring.to_bytes, _block_totals([memoryview(s) for s in shares])))]
 
     def answer(self, secret: bytes, challenge: bytes, count: int) -> bytes:
         require_size([challenge], _challenge_bytes(count))

@@ -52,6 +52,8 @@ class Model(Generic[Rows]):
     spend: Spend | None = None
     # Whether every sum is a plain one over rows, so that a large table can be read in chunks.
     additive = False
+    # Whether any machine derives the same queries, as installed code may not.
+    replayable = True
     # The columns of the matrix that it makes of a row.
     width = 1
     # After the gate, for the approval page.
@@ -83,6 +85,11 @@ class Model(Generic[Rows]):
     def gated(self) -> bool:
         """An analysis that may open nothing exact skips the gate."""
         return self.spend is None
+
+    @property
+    def checked(self) -> bool:
+        """Whether sites derive its queries themselves. With epsilon, no query can do harm."""
+        return self.rules.sites_check and self.replayable and self.spend is None
 
     @property
     def columns(self) -> list[str]:

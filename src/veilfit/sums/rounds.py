@@ -89,6 +89,11 @@ def _answer_one(model: Model[Any], rows: Any, query: Sum[Any], site: SiteContext
     return np.concatenate([fixed.encode_integers([0]), slots])
 
 
+def is_shared(model: Model[Any], queries: Sequence[Sum[Any]]) -> bool:
+    """Whether the sites are sent this round's total."""
+    return model.checked and not any(query.lead_alone for query in queries)
+
+
 class Inquiry:
     """A lead half under way. `queries` are the next round's sums; there are none at the end."""
 
@@ -96,6 +101,8 @@ class Inquiry:
         self.model = model
         self.queries: list[Sum[Any]] = []
         self.outcome: Any = None
+        # Whether sites can follow it to the end.
+        self.checked = model.checked
         self._lead = model.lead(inputs)
         # Of what the lead half last asked: the totals so far, and the sums for later rounds.
         self._totals: Any = None
@@ -137,6 +144,7 @@ class Inquiry:
             )
         count = max(1, int(np.count_nonzero(lengths.cumsum() <= ROUND_SLOTS)))
         self.queries, self._waiting = self._waiting[:count], self._waiting[count:]
+        self.checked = is_shared(self.model, self.queries)
 
 
 def run_in_clear(model: Model[Any], sites: Sequence[Any]) -> dict[str, Any]:

@@ -78,6 +78,7 @@ class Job(Generic[T]):
 class Functions(Model[pd.DataFrame], Generic[T]):
     """Runs a job through the protocol, and keeps what its lead half returns."""
 
+    replayable = False
     result: T
 
     def __init__(self, plan: Plan, job: Job[T]) -> None:

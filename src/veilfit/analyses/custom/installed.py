@@ -71,6 +71,8 @@ class DesignOnly:
 
 
 class Custom(FormulaModel[DesignOnly]):
+    replayable = False
+
     def __init__(self, keys: CustomKeys, plan: Plan) -> None:
         super().__init__(keys, plan)
         if self.layout.strata or self.layout.offsets:

@@ -34,6 +34,7 @@ class FedAvg(FormulaModel[SplitRows]):
         super().__init__(keys, plan)
         self.keys = keys
         self.plugin = None if keys.plugin is None else Plugin(keys)
+        self.replayable = self.plugin is None
         # A rehearsal may give the network itself, in place of a plug-in.
         self.network: Callable[[int], Any] | None = None
         layout = self.layout

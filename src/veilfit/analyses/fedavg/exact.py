@@ -1,5 +1,6 @@
 """The lead's half of federated averaging without epsilon."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,6 +11,7 @@ from veilfit.analyses.fedavg.exact_doubts import doubts, why_unranked, why_withh
 from veilfit.analyses.fedavg.exact_model import ExactFedAvg, RowsCounted, Split
 from veilfit.analyses.fedavg.exact_site import (
     MOST_EVALUATIONS,
+    MOST_SUBSTEPS,
     CountClasses,
     Evaluate,
     Evaluation,
@@ -43,8 +45,8 @@ def lead(model: ExactFedAvg, inputs: Inputs) -> Lead[FedAvgResult]:
     if counts.concentrated:
         yield from _require_spread(model, mean, sd, counts)
     scaling = model.scaling(mean, sd, counts.logistic)
-    rate = model.keys.learning_rate or (yield from _find_rate(model, scaling, counts))
-    weights, evaluations, ranked = yield from _train(model, scaling, rate)
+    rate, substeps = yield from _find_steps(model, scaling, counts)
+    weights, evaluations, ranked = yield from _train(model, scaling, rate, substeps)
 
     unit, history = scaling.scale[-1] * scaling.scale[-1], []
     for round, found in enumerate(evaluations[1:], 1):
@@ -73,22 +75,29 @@ def lead(model: ExactFedAvg, inputs: Inputs) -> Lead[FedAvgResult]:
     return result
 
 
-def _find_rate(model: ExactFedAvg, scaling: Scaling, counts: Split) -> Lead[float]:
+def _find_steps(model: ExactFedAvg, scaling: Scaling, counts: Split) -> Lead[tuple[float, int]]:
+    """The learning rate, and in how many parts sites take each step."""
+    if model.keys.learning_rate:
+        return model.keys.learning_rate, 1
     curvature = (yield from ask(LargestCurvature(scaling))) / counts.training.rows
     rate = 1 / (curvature + model.keys.proximal or 1)
-    several_steps = counts.logistic and model.keys.local_epochs > 1
-    return rate * _speed_up(counts.training) if several_steps else rate
+    if not (counts.logistic and model.keys.local_epochs > 1):
+        return rate, 1
+    faster = min(_speed_up(counts.training), MOST_SUBSTEPS)
+    return rate * faster, math.ceil(faster)
 
 
 def _train(
-    model: ExactFedAvg, scaling: Scaling, rate: float
+    model: ExactFedAvg, scaling: Scaling, rate: float, substeps: int
 ) -> Lead[tuple[Floats, list[Evaluation], dict[int, Groups]]]:
     """Each round evaluates the weights that it starts from, and the next query ranks them."""
     server, ranks = Server(model.learner, model.keys.momentum), _UNRANKED
     evaluations: list[Evaluation] = []
     ranked: dict[int, Groups] = {}
     for round in range(1, model.keys.rounds + 1):
-        total = yield from ask(Train(scaling, server.weights, scores.EDGES, ranks, round, rate))
+        total = yield from ask(
+            Train(scaling, server.weights, scores.EDGES, ranks, round, rate, substeps)
+        )
         evaluations.append(total.before)
         _require_below(_RUNAWAY, evaluations, rate)
         server.apply(total.update / max(total.rows, 1))

@@ -1,6 +1,5 @@
 """Everything that leaves a site in federated averaging without epsilon."""
 
-import math
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -19,7 +18,9 @@ from veilfit.sums.moments import MomentSums, PooledMoments
 
 # The final model's histogram, and then ever finer ones.
 MOST_EVALUATIONS = 4
-_MOST_SUBSTEPS = 1000
+MOST_SUBSTEPS = 100
+# Times the inverse curvature. Gradient descent diverges from 2.
+_LONGEST_STEP = 1.5
 _DIVERGED = (
     "A site could not compute its part of a total. Its steward has been told why. If a value was "
     "too large, the fit has diverged: lower learning_rate."
@@ -134,6 +135,8 @@ class Train(_Evaluated["Train.Total"], frozen=True):
     failure = _DIVERGED
     round: int
     rate: Annotated[float, msgspec.Meta(gt=0)]
+    # Each step is taken in so many parts.
+    substeps: Annotated[int, msgspec.Meta(ge=1, le=MOST_SUBSTEPS)]
 
     class Total(NamedTuple):
         rows: Annotated[int, Counts()]
@@ -150,6 +153,7 @@ class Train(_Evaluated["Train.Total"], frozen=True):
         super().admit(model, asked)
         model.admit_round(self.round, asked)
         require(model.keys.learning_rate in (None, self.rate))
+        require(model.finds_rate or self.substeps == 1)
         require(np.array_equal(self.edges, scores.EDGES))
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Total:
@@ -159,16 +163,15 @@ class Train(_Evaluated["Train.Total"], frozen=True):
         return self.Total(trained, trained * change, self.evaluate(model, rows, site))
 
     def _schedule(self, model: ExactFedAvg, site: SiteContext) -> Schedule:
-        keys, parts = model.keys, 1
+        keys, rate = model.keys, self.rate / self.substeps
         if model.finds_rate and (keys.local_epochs > 1 or keys.batch_size):
-            # The rate suits the pooled rows. Where a site's own loss bends more, it covers the
-            # same distance in smaller steps, or its local training would diverge.
-            bend = self.rate * site.memory["curvature"][0]
-            parts = max(1, math.ceil(min(bend / 1.5, _MOST_SUBSTEPS)))
+            # The rate suits the pooled rows, and would diverge where a site's own loss bends more.
+            # Such a site takes shorter steps, and no more of them: its timing would show that.
+            rate /= max(1, rate * site.memory["curvature"][0] / _LONGEST_STEP)
         return Schedule(
             logistic=self.scaling.logistic,
-            rate=self.rate / parts,
-            epochs=keys.local_epochs * parts,
+            rate=rate,
+            epochs=keys.local_epochs * self.substeps,
             batch_size=keys.batch_size,
             proximal=keys.proximal,
             seed=self.round * fixed.MAX_SITES + site.number,

@@ -122,7 +122,7 @@ class Steps(Sum["Steps.Total"], frozen=True):
         # Whether someone has several events, or several rows at one time.
         dependent: Annotated[bool, Flags()]
 
-    total = Total
+    total, lead_alone = Total, True
 
     def at_site(self, model: KaplanMeier, rows: CurveRows, site: SiteContext) -> Total:
         steps, cells = model.grid.steps, math.prod(model.shape)

@@ -12,9 +12,13 @@ from veilfit.numerics import exact
 
 # With fewer, a sandwich is too unsteady for any interval.
 LEAST_CLUSTERS = 10
+_MOST_EXACT = 300
 
 
 def inverse(matrix: Floats) -> Floats:
+    """The same at every site, unless that would be slow."""
+    if len(matrix) <= _MOST_EXACT:
+        return exact.inverse(matrix)
     try:
         return np.asarray(linalg.cho_solve(linalg.cho_factor(matrix), np.eye(len(matrix))))
     except (linalg.LinAlgError, ValueError):

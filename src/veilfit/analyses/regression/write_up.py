@@ -11,6 +11,7 @@ from veilfit.analyses.regression.sample import Basis
 from veilfit.common.arrays import Bools, Floats, Ints
 from veilfit.common.errors import listing
 from veilfit.display.result import Estimate, Figure
+from veilfit.numerics import exact
 from veilfit.sums import moments
 
 # The result lists the ADMM path of this many of the largest coefficients.
@@ -83,7 +84,7 @@ class WriteUp:
         blocks = [
             (block.T * (basis.unit / basis.scale)).T for block in np.split(slopes, predictors)
         ]
-        centring = [basis.centre @ block for block in blocks]
+        centring = [exact.matmul(basis.centre, block) for block in blocks]
         for block, own in zip(blocks, centring, strict=True):
             block[: self.model.intercept] -= own
         return np.concatenate(

@@ -9,7 +9,7 @@ from veilfit.analyses.table1 import few_values, quartiles
 from veilfit.analyses.table1.figures import Summary, level_figures, number_figures
 from veilfit.analyses.table1.quartiles import Bracket, Search
 from veilfit.analyses.table1.result import ALL, Levels, Number, Table1Result
-from veilfit.analyses.table1.sums import Narrow, Summarise, Table1, Tabulate
+from veilfit.analyses.table1.sums import CountLevels, Narrow, Summarise, Table1, Tabulate
 from veilfit.analyses.table1.withholding import hide_in_table
 from veilfit.common.arrays import Bools, Ints
 from veilfit.common.errors import listing
@@ -22,15 +22,19 @@ from veilfit.sums.moments import PooledMoments
 
 
 def lead(model: Table1, inputs: Inputs) -> Lead[Table1Result]:
-    total, counts = (yield from ask(Tabulate())), inputs.counts
-    by_level = np.split(total.levels, np.cumsum([len(v.levels) for v in model.variables]))
-    summaries = [
-        _counted(model, by_level[index], v.levels) if v.levels else _number(model, index, total)
-        for index, v in enumerate(model.variables)
-    ]
-    _withhold_linked(model, summaries)
-    yield from _find_moments(model, summaries)
-    yield from _find_quartiles(model, summaries)
+    found: dict[int, Summary] = {}
+    if model.numbers:
+        total = yield from ask(Tabulate())
+        found = _levels(model, model.tied_levels, total.levels)
+        found |= {index: _number(model, index, total) for index in model.numbers}
+        _withhold_linked(model, found)
+        yield from _find_moments(model, found)
+        yield from _find_quartiles(model, found)
+    if model.other_levels:
+        others = _levels(model, model.other_levels, (yield from ask(CountLevels())))
+        _withhold_linked(model, others)
+        found |= others
+    summaries, counts = [found[index] for index in sorted(found)], inputs.counts
     columns = {ALL: len(model.groups)}
     columns |= {name: index for index, name in enumerate(model.groups) if model.by}
     sizes, unlisted = _with_overall(model.group_sizes), np.append(model.unlisted, False)
@@ -46,6 +50,15 @@ def lead(model: Table1, inputs: Inputs) -> Lead[Table1Result]:
         variables=variables,
         warnings=_warnings(model, summaries, variables),
     )
+
+
+def _levels(model: Table1, which: list[int], counts: Ints) -> dict[int, Summary]:
+    found = {}
+    for index in which:
+        levels = model.variables[index].levels
+        own, counts = np.split(counts, [len(levels)])
+        found[index] = _counted(model, own, levels)
+    return found
 
 
 def _number(model: Table1, index: int, total: Tabulate.Total) -> Summary:
@@ -75,14 +88,14 @@ def _counted(model: Table1, known: Ints, levels: tuple[str, ...] = ()) -> Summar
     return Summary(counts, levels, hidden, bool(small[:-1].any()), bool(small[-1].any()))
 
 
-def _withhold_linked(model: Table1, summaries: list[Summary]) -> None:
+def _withhold_linked(model: Table1, summaries: dict[int, Summary]) -> None:
     """A column's mean, or other cuts of it, could give back the counts that are withheld."""
     sources = [set(columns_of([variable.node])) for variable in model.variables]
     grouping = set(columns_of([model.formula.response]) if model.unlisted.any() else ())
     guarded: list[tuple[set[str], Summary]] = []
     # The first use of a column stays: one with a small level, or else one with levels.
     order = sorted(
-        zip(sources, summaries, strict=True),
+        ((sources[index], summaries[index]) for index in sorted(summaries)),
         key=lambda pair: (
             not pair[1].small_level,
             not pair[1].small_missing,
@@ -99,7 +112,7 @@ def _withhold_linked(model: Table1, summaries: list[Summary]) -> None:
             guarded.append((columns, summary))
 
 
-def _find_moments(model: Table1, summaries: list[Summary]) -> Lead[None]:
+def _find_moments(model: Table1, summaries: dict[int, Summary]) -> Lead[None]:
     shown = {index: _shown(model, index, summaries[index]) for index in model.numbers}
     # The last block serves only to complete the overall column.
     wanted = [
@@ -138,10 +151,10 @@ def _shown(model: Table1, index: int, summary: Summary) -> Bools:
     return shown
 
 
-def _find_quartiles(model: Table1, summaries: list[Summary]) -> Lead[None]:
+def _find_quartiles(model: Table1, summaries: dict[int, Summary]) -> Lead[None]:
     for _ in range(quartiles.ROUNDS):
         wanted: dict[tuple[int, int, float, float], list[Bracket]] = defaultdict(list)
-        for index, summary in enumerate(summaries):
+        for index, summary in summaries.items():
             for column, search in summary.searches.items():
                 for bracket in search.unsettled:
                     wanted[index, column, bracket.low, bracket.high].append(bracket)

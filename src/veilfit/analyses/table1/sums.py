@@ -11,6 +11,7 @@ from veilfit.analyses.table1.model import BaselineModel, Cohort, Table1Keys
 from veilfit.analyses.table1.withholding import hide_groups
 from veilfit.common.arrays import Bools, Floats, Ints
 from veilfit.data.table import Table
+from veilfit.plan.formula import columns_of
 from veilfit.plan.schema import Plan
 from veilfit.privacy.rules import GateCounts
 from veilfit.sealing import fixed
@@ -34,10 +35,33 @@ class Table1(BaselineModel):
         self.numbers = [
             index for index, variable in enumerate(self.variables) if not variable.levels
         ]
-        self.usual_rounds = 6 if self.numbers else 1
+        # The levels on which a number's queries depend, and the others.
+        tied = self._tied_to_numbers()
+        self.tied_levels = [index for index in tied if index not in self.numbers]
+        self.other_levels = [index for index in range(len(self.variables)) if index not in tied]
+        self.usual_rounds = 6 * bool(self.numbers) + bool(self.other_levels)
         self.sizes = {"groups": len(self.groups), "blocks": len(self.groups) + 1}
-        self.sizes["levels"] = sum(len(variable.levels) for variable in self.variables)
+        for name, which in (("tied levels", self.tied_levels), ("other levels", self.other_levels)):
+            self.sizes[name] = sum(len(self.variables[index].levels) for index in which)
         self.sizes["numbers"] = len(self.numbers)
+
+    def _tied_to_numbers(self) -> list[int]:
+        """The numbers, and the variables that share a column with one, or with one of those."""
+        sources = [set(columns_of([variable.node])) for variable in self.variables]
+        tied: list[int] = []
+        found = self.numbers
+        while len(found) > len(tied):
+            tied, columns = found, set().union(*(sources[index] for index in found))
+            found = [index for index, own in enumerate(sources) if own & columns or index in tied]
+        return tied
+
+    def level_counts(self, rows: Cohort, which: list[int]) -> Ints:
+        groups, counts = len(self.groups), [np.zeros(0, np.int64)]
+        for index in which:
+            places, levels = rows.values[index] * groups + rows.group, self.variables[index].levels
+            known = places[~np.isnan(places)].astype(np.int64)
+            counts.append(np.bincount(known, minlength=len(levels) * groups))
+        return np.concatenate(counts)
 
     @property
     def cautions(self) -> list[str]:
@@ -80,15 +104,27 @@ class Table1(BaselineModel):
         return np.concatenate([np.zeros(0), *(self.ascending(rows, index, g) for g in members)])
 
 
+class CountLevels(Sum[Ints], frozen=True):
+    opens = "each level's count in each group, small cells included"
+    total, lead_alone = Counts("other levels", "groups"), True
+
+    @classmethod
+    def allowed(cls, model: Table1) -> int:
+        return int(bool(model.other_levels))
+
+    def at_site(self, model: Table1, rows: Cohort, site: SiteContext) -> Ints:
+        return model.level_counts(rows, model.other_levels)
+
+
 class Tabulate(Sum["Tabulate.Total"], frozen=True):
     opens = (
-        "each level's count in each group, small cells included; in each group, how many of a "
-        "numeric column's values are not zero and, if it has four values at most, how often each "
-        "occurs; how many decimal places each numeric column has"
+        "in each group, small cells included: how many of a numeric column's values are not zero, "
+        "how often each occurs if it has four at most, and the counts of any levels made of it; "
+        "how many decimal places each numeric column has"
     )
 
     class Total(NamedTuple):
-        levels: Annotated[Ints, Counts("levels", "groups")]
+        levels: Annotated[Ints, Counts("tied levels", "groups")]
         # Whether 0, 1, ... decimal places fail to write a number.
         too_few_places: Annotated[Bools, Flags("numbers", 1 + quartiles.MOST_DECIMALS)]
         # Uncounted unless the number is always 0 or 1.
@@ -98,12 +134,12 @@ class Tabulate(Sum["Tabulate.Total"], frozen=True):
 
     total = Total
 
+    @classmethod
+    def allowed(cls, model: Table1) -> int:
+        return int(bool(model.numbers))
+
     def at_site(self, model: Table1, rows: Cohort, site: SiteContext) -> Total:
-        groups, levels = len(model.groups), [np.zeros(0, np.int64)]
-        for variable, values in zip(model.variables, rows.values, strict=True):
-            if variable.levels:
-                places = (values * groups + rows.group)[~np.isnan(values)].astype(np.int64)
-                levels.append(np.bincount(places, minlength=len(variable.levels) * groups))
+        groups = len(model.groups)
         fits, ones, not_zero, by_value = [], [], [], []
         for index in model.numbers:
             everyone = model.ascending(rows, index, groups)
@@ -117,7 +153,9 @@ class Tabulate(Sum["Tabulate.Total"], frozen=True):
                 not_zero.append(np.count_nonzero(values))
                 by_value.append(np.where(counted, few_values.site_counts(values), UNCOUNTED))
         counted_numbers = (np.array(part, np.int64) for part in (ones, not_zero, by_value))
-        return self.Total(np.concatenate(levels), ~np.array(fits, bool), *counted_numbers)
+        return self.Total(
+            model.level_counts(rows, model.tied_levels), ~np.array(fits, bool), *counted_numbers
+        )
 
 
 class _ByPlace(Sum[T], frozen=True):
