@@ -82,6 +82,17 @@ class CurveModel(FormulaModel[CurveRows]):
 class KaplanMeier(CurveModel):
     def __init__(self, keys: KmKeys, plan: Plan) -> None:
         super().__init__(keys, plan)
+        for other in plan.analysis:
+            twin = other.model_copy(update={"name": keys.name, "times": keys.times})
+            if (
+                twin == keys
+                and getattr(other, "times", None) != keys.times
+                and self.rules.min_cell > 1
+            ):
+                raise PlanError(
+                    f"It differs from {other.name!r} in times alone, so subtraction could undo the "
+                    "merging of steps. List all the times in one analysis."
+                )
         self.additive = not (self.late_entry or self.clustered)
         self.sizes = dict(zip(("groups", "strata", "steps"), self.shape, strict=True))
         self.sizes["tables"] = 2 + self.late_entry + 2 * self.clustered

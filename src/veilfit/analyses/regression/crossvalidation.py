@@ -13,7 +13,7 @@ import numpy as np
 
 from veilfit.analyses.regression.family import Objective
 from veilfit.analyses.regression.fitting import Fitter
-from veilfit.analyses.regression.model import PENALTIES
+from veilfit.analyses.regression.model import PENALTIES, Regression
 from veilfit.analyses.regression.options import AssignFolds
 from veilfit.analyses.regression.result import CrossValidation
 from veilfit.analyses.regression.sample import Basis
@@ -22,6 +22,7 @@ from veilfit.common.errors import AnalysisRefused
 from veilfit.numerics import exact
 from veilfit.numerics.newton import from_neighbour, newton
 from veilfit.numerics.problem import Curvature, Derivatives, Penalty, Solution
+from veilfit.privacy.merging import is_small
 from veilfit.sums import Lead, ask, together
 
 # The path ends at this share of its first penalty: with many rows to a term, and with few.
@@ -50,13 +51,13 @@ def cross_validate(
 ) -> Lead[Validated]:
     """`everything` is the basis before screening, which each fold does for itself."""
     sizes, (start, penalties) = yield from together(
-        [ask(AssignFolds(everything)), _path(fitter, objective)]
+        [_assign_folds(fitter.model, everything), _path(fitter, objective)]
     )
     folds = np.flatnonzero(sizes > 0).tolist()
     if len(folds) < 3:
         raise AnalysisRefused(
-            "The rows fall into fewer than three folds, since a cluster stays in one. Use smaller "
-            "clusters, or give l1 a number."
+            "The rows fill fewer than three folds of min_cell people, in which a cluster stays "
+            "whole. Give l1 a number."
         )
     sizes, kept = sizes[folds], [varying] * len(folds)
     if fitter.model.screens:
@@ -98,6 +99,21 @@ def cross_validate(
     )
     converged = all(fit.converged for fits in (path, *trained) for fit in fits)
     return Validated(path, chosen, curve, converged)
+
+
+def _assign_folds(model: Regression, basis: Basis) -> Lead[Floats]:
+    """Each fold's weight. A fold of a few people joins another, or its totals would show them."""
+    into = np.arange(model.folds)
+    first = yield from ask(AssignFolds(basis, into.copy()))
+    people = first.people.copy()
+    while is_small(people, model.rules.min_cell).any() and np.count_nonzero(people) > 1:
+        filled = np.flatnonzero(people)
+        smallest, following = filled[np.argsort(people[filled], kind="stable")[:2]]
+        into[into == smallest] = following
+        people[following], people[smallest] = people[following] + people[smallest], 0
+    if (people == first.people).all():
+        return first.weight
+    return (yield from ask(AssignFolds(basis, into))).weight
 
 
 def _fit_all(

@@ -17,14 +17,15 @@ Hashes = NDArray[np.uint64]
 _BINS, _EDGE = 4096, 0.318309886
 
 
-def remember(basis: Basis, site: SiteContext) -> None:
-    """The basis by which this analysis's folds are dealt."""
-    site.memory.update(terms=basis.terms, centre=basis.centre, scale=basis.scale)
+def remember(basis: Basis, into: Ints, site: SiteContext) -> None:
+    """The basis by which this analysis's folds are dealt, and the fold that each then joins."""
+    site.memory.update(terms=basis.terms, centre=basis.centre, scale=basis.scale, into=into)
 
 
 def of_rows(rows: Sample, folds: int, site: SiteContext) -> Ints:
     basis = Basis(site.memory["terms"], site.memory["centre"], site.memory["scale"])
-    return rows.latest("folds", folds, lambda: deal(rows, basis, folds))
+    dealt = rows.latest("folds", folds, lambda: deal(rows, basis, folds))
+    return np.asarray(site.memory["into"][dealt])
 
 
 def outside(fold: int | None, rows: Sample, folds: int, site: SiteContext) -> Bools | None:

@@ -12,10 +12,11 @@ from veilfit.analyses.regression.model import PENALTIES, Regression
 from veilfit.analyses.regression.sample import Basis, Block, Sample
 from veilfit.analyses.regression.sums import AtParameters, Score
 from veilfit.common import codec
-from veilfit.common.arrays import Floats
+from veilfit.common.arrays import Floats, Ints
+from veilfit.data.counting import count_people
 from veilfit.numerics import symmetric
 from veilfit.numerics.admm_site import LocalProblem, LossAt, SiteIterate
-from veilfit.sums import Memory, Reals, SiteContext, Sum, require
+from veilfit.sums import Counts, Memory, Reals, SiteContext, Sum, require
 
 Loss = Callable[[Floats], LossAt]
 
@@ -60,26 +61,38 @@ class Screen(Sum[Floats], frozen=True):
         return sums
 
 
-class AssignFolds(Sum[Floats], frozen=True):
-    opens = "the number of rows, or their weight, in each fold of the cross-validation"
-    total = Reals("folds")
+class AssignFolds(Sum["AssignFolds.Total"], frozen=True):
+    opens = "the people, and the rows or their weight, in each fold of the cross-validation"
     basis: Basis
+    # The fold that each joins. A second query merges those with too few people.
+    into: Annotated[Ints, Counts("folds")]
+
+    class Total(NamedTuple):
+        weight: Annotated[Floats, Reals("folds")]
+        people: Annotated[Ints, Counts("folds")]
+
+    total = Total
 
     @classmethod
     def allowed(cls, model: Regression) -> int:
-        return int(bool(model.folds))
+        return 2 * bool(model.folds)
 
     def admit(self, model: Regression, asked: Memory) -> None:
+        require((self.into < model.folds).all())
         asked["folds"] = np.ones(1)
 
-    def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Floats:
-        folds.remember(self.basis, site)
+    def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Total:
+        folds.remember(self.basis, self.into, site)
         fold = folds.of_rows(rows, model.folds, site)
-        return np.bincount(fold, rows.weights(self.basis), model.folds).astype(np.float64)
+        weight = np.bincount(fold, rows.weights(self.basis), model.folds).astype(np.float64)
+        return self.Total(weight, count_people(fold, model.folds, rows.design.person))
 
 
 class HeldOutLoss(AtParameters[float], frozen=True):
-    opens = "what a fold adds to the loss, at the coefficients that were fitted without it"
+    opens = (
+        "what a fold adds to the loss, at the coefficients that were fitted without it; its part "
+        "of the gradient follows by subtraction"
+    )
     total = Reals()
     score: ClassVar[type[Score]] = Score
 

@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 
 class Moments(Sum["Moments.Total"], frozen=True):
-    opens = "the sum and sum of squares of each term, and of the outcome, offset and weight"
+    opens = (
+        "the sum and sum of squares of each term, of the outcome or times, the offset and the "
+        "weight, and of simple functions of these, such as logarithms and levels"
+    )
 
     class Total(NamedTuple):
         terms: Annotated[Any, MomentSums("columns")]
@@ -152,7 +155,7 @@ class ScoreProducts(AtParameters[Floats], frozen=True):
 
 
 class FitTotals(AtParameters[Floats], frozen=True):
-    opens = "at the fit, what its log-likelihood or dispersion needs beyond the deviance"
+    opens = "one more sum at the fit: its log-likelihood, deviance or Pearson's chi-squared"
     total = Reals("totals")
 
     def sizes(self, model: Regression) -> Sizes:

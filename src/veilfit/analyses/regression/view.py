@@ -193,6 +193,11 @@ class RegressionView(CoefficientView[R]):
             )
         along = np.array([weights[name] for name in names], float)
         variance = along @ covariance.loc[names, names].to_numpy() @ along
+        if np.isnan(variance):
+            raise VeilfitError(
+                "A covariance of these terms is withheld: one of them has fewer than min_cell "
+                "people in common with another term, or apart from it. Merge levels."
+            )
         (found,) = wald_table(np.array([along @ estimates]), np.sqrt([variance]), self.t_df)
         figures = {key: getattr(found, key) for key in ("estimate", "se", "lower", "upper", "p")}
         return pd.Series(figures | self.ratios_of(found), dtype=float)

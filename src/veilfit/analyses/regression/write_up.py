@@ -6,6 +6,7 @@ from veilfit.analyses.regression import inference, terms
 from veilfit.analyses.regression.crossvalidation import Validated
 from veilfit.analyses.regression.family import Fit
 from veilfit.analyses.regression.fitting import Fitter
+from veilfit.analyses.regression.pairs import in_small_cells
 from veilfit.analyses.regression.result import AdmmTrace, RegressionResult, Tests
 from veilfit.analyses.regression.sample import Basis
 from veilfit.common.arrays import Bools, Floats, Ints
@@ -124,10 +125,14 @@ class WriteUp:
             name: found.get(name, Estimate()) for name in self.names(self.reported)
         }
         if own is not None:
+            hidden = self.fitter.by_parameter(in_small_cells(self.model, fit)) > 0
+            shown = np.where(
+                (hidden | hidden[:, None]) & ~np.eye(len(own), dtype=bool), np.nan, own
+            )
             # An aliased or constant term has the row of nulls that is added here.
             places = {name: place for place, name in enumerate(names)}
             order = [places.get(name, -1) for name in result.coefficients]
-            result.covariance = np.pad(own, (0, 1), constant_values=np.nan)[
+            result.covariance = np.pad(shown, (0, 1), constant_values=np.nan)[
                 np.ix_(order, order)
             ].tolist()
 
