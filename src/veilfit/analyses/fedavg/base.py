@@ -63,6 +63,9 @@ class FedAvg(FormulaModel[SplitRows]):
         options = self.plugin.options
         return Network(lambda inputs: build(inputs, **options), self.layout.names, private)
 
+    def load_plugin(self) -> Learner:
+        return self.learner
+
     @property
     def cautions(self) -> list[str]:
         return [*super().cautions, *([self.plugin.caution] if self.plugin else [])]
