@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyval
+from numpy.polynomial import Polynomial
 from scipy import special
 
 from veilfit.analyses.regression import glm
@@ -29,10 +29,9 @@ from veilfit.display.result import UNSET, Estimate, Maybe, known
 from veilfit.plan.columns import Dictionary
 from veilfit.sums import Lead, together
 
-MOST_COUNT = 1_000_000
-# Below this, the closed forms of log(1 + u) / u and its derivatives lose their digits.
-_SERIES_BELOW = 1e-3
-_SERIES = np.polynomial.Polynomial([1, -1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6, 1 / 7])
+# Near zero the closed forms lose their digits, and these series take over.
+_LOG_REST = Polynomial([(-1) ** power / (power + 2) for power in range(9)])
+_STIRLING_REST = Polynomial([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680, 0, 1 / 1188])
 
 
 class NegbinResult(RegressionResult, kw_only=True):
@@ -51,23 +50,21 @@ class Negbin(glm.Counting):
     def check(self, design: Design, table: Table) -> None:
         super().check(design, table)
         y = design.responses["y"]
-        if (odd := (y % 1 != 0) | (y > MOST_COUNT)).any():
+        if (odd := y % 1 != 0).any():
             table.reject(
                 f"the count {self.layout.responses['y'].name} is {y[odd][0]:g}, and not a whole "
-                f'number up to {MOST_COUNT:,}. For amounts, use model = "gamma" or "poisson".',
+                'number. For amounts, use model = "gamma" or "poisson".',
                 design.rows[odd],
             )
 
     def terms(self, rows: Block, eta: Floats, extra: Floats) -> RowTerms:
-        y, log_mean, root = rows.y, eta[0] + rows.offset, extra[0]
-        mean, alpha = np.exp(log_mean), root * root
-        damped = mean / (1 + alpha * mean)
-        residual = (mean - y) / (1 + alpha * mean)
-        # Each comes with its first two derivatives by alpha.
-        rising, ratio = _log_rising(y, alpha), _log_ratio(alpha * mean)
-        loss = y * (np.log1p(alpha * mean) - log_mean) + mean * ratio[0] - rising[0]
-        by_alpha = y * damped + mean * mean * ratio[1] - rising[1]
-        by_alpha_twice = mean * mean * mean * ratio[2] - y * damped * damped - rising[2]
+        """Half the deviance plus the saturated loss, so that large counts cancel nothing away."""
+        y, mean, root = rows.y, np.exp(eta[0] + rows.offset), extra[0]
+        alpha = root * root
+        damped, residual = mean / (1 + alpha * mean), (mean - y) / (1 + alpha * mean)
+        counts, place = np.unique(y, return_inverse=True)
+        saturated = _saturated_loss(counts, alpha).take(place, axis=1)
+        loss, by_alpha, by_alpha_twice = _half_deviance(y, mean, alpha) + saturated
         crossed = -2 * root * damped * residual
         curvature = [
             [damped * (1 + alpha * y) / (1 + alpha * mean), crossed],
@@ -83,9 +80,7 @@ class Negbin(glm.Counting):
         return curvature
 
     def at_fit(self, rows: Block, eta: Floats, extra: Floats) -> list[Floats]:
-        y, mean, alpha = rows.y, np.exp(eta[0] + rows.offset), extra[0] ** 2
-        gap = (y - mean) / (1 + alpha * mean)
-        half = special.xlogy(y, y / mean) - (1 + alpha * y) * gap * _log_ratio(alpha * gap)[0]
+        half = _half_deviance(rows.y, np.exp(eta[0] + rows.offset), extra[0] ** 2)[0]
         return [2 * half * rows.weights * rows.basis.weight]
 
     def null_start(self, basis: Basis, pooled: Pooled) -> Floats:
@@ -116,23 +111,46 @@ class Negbin(glm.Counting):
             result.theta_se = 2 * se * result.theta * math.sqrt(result.theta)
 
 
-def _log_rising(y: Floats, alpha: float) -> Floats:
-    """The sum over j < y of log((1 + j alpha) / (1 + j)), from a table."""
-    j = np.arange(y.max(initial=0))
-    slope = j / (1 + j * alpha)
-    steps = np.array([np.log((1 + j * alpha) / (1 + j)), slope, -slope * slope])
-    return np.pad(steps.cumsum(axis=1), [(0, 0), (1, 0)]).take(y.astype(np.int64), axis=1)
+def _half_deviance(y: Floats, mean: Floats, alpha: float) -> Floats:
+    """With its first two derivatives by alpha, which is 1 / theta."""
+    spread = 1 + alpha * mean
+    gap = (y - mean) / spread
+    rest, rest_slope = _log_rest(alpha * gap)
+    value = special.xlog1py(y, (y - mean) / (mean * (1 + alpha * y))) - gap
+    square = gap * gap
+    twice = square * (2 * mean * rest - gap * rest_slope) / spread
+    return np.array([value + alpha * square * rest, -square * rest, twice])
 
 
-def _log_ratio(u: Floats) -> Floats:
-    """log(1 + u) / u, and its first two derivatives."""
-    small = np.abs(u) < _SERIES_BELOW
+def _saturated_loss(y: Floats, alpha: float) -> Floats:
+    """The loss of a count whose mean is itself, with its first two derivatives by alpha."""
+    shrink = 1 / (1 + alpha * y)
+    whole, own = _stirling_rest(np.array([alpha])), _stirling_rest(alpha * shrink)
+    poisson = special.gammaln(y + 1) - special.xlogy(y, y) + y
+    value = poisson + np.log1p(alpha * y) / 2 - own[0]
+    slope = y * shrink / 2 - own[1] * shrink**2
+    twice = 2 * y * own[1] * shrink**3 - own[2] * shrink**4 - (y * shrink) ** 2 / 2
+    return np.array([value, slope, twice]) + whole
+
+
+def _log_rest(u: Floats) -> Floats:
+    """(u - log(1 + u)) / u^2, and its derivative."""
+    small = np.abs(u) < 0.01
     safe = np.where(small, 1, u)
-    value, inverse = np.log1p(safe) / safe, 1 / (1 + safe)
-    slope = (inverse - value) / safe
-    found = np.array([value, slope, -(inverse * inverse + 2 * slope) / safe])
-    if small.any():
-        found[:, small] = [polyval(u[small], _SERIES.deriv(order).coef) for order in range(3)]
+    value = (1 - np.log1p(safe) / safe) / safe
+    found = np.array([value, (1 / (1 + safe) - 2 * value) / safe])
+    found[:, small] = _LOG_REST(u[small]), _LOG_REST.deriv()(u[small])
+    return found
+
+
+def _stirling_rest(a: Floats) -> Floats:
+    """What Stirling's formula misses of log Gamma(1 / a), with its first two derivatives by a."""
+    found, large = np.array([_STIRLING_REST.deriv(order)(a) for order in range(3)]), a > 0.05
+    z = 1 / a[large]
+    value = special.gammaln(z) - (z - 0.5) * np.log(z) + z - math.log(2 * math.pi) / 2
+    slope = special.digamma(z) - np.log(z) + 0.5 / z
+    twice = special.polygamma(1, z) - 1 / z - 0.5 / z**2
+    found[:, large] = value, -slope * z**2, twice * z**4 + 2 * slope * z**3
     return found
 
 

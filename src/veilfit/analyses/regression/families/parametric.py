@@ -170,15 +170,19 @@ class Parametric(Family):
         rise = np.vstack([np.zeros(len(x)), spline_terms(x, knots, derivative=True)])
         log_rise, by_rise, by_rise_twice = _log_continued(extra @ rise[1:])
         hazard = np.exp(log_hazard)
-        loss = hazard - event * (log_hazard + log_rise - np.log(scale * rows.responses["time"]))
-        slope = (hazard - event) * along - event * by_rise * rise
-        curvature = hazard * along * along[:, None] - event * by_rise_twice * rise * rise[:, None]
-        if (start := rows.responses.get("start")) is None:
-            return RowTerms(loss, slope, curvature)
-        _, log_hazard, along = at(np.where(start > 0, start, 1))
-        before = np.where(start > 0, np.exp(log_hazard), 0)
+        exposure = RowTerms(hazard, hazard * along, hazard * along * along[:, None])
+        if (start := rows.responses.get("start")) is not None:
+            _, log_before, early = at(np.where(start > 0, start, rows.responses["time"]))
+            before = np.where(start > 0, np.exp(log_before), 0)
+            missed = before, before * early, before * early * early[:, None]
+            # A falling cumulative hazard must gain nothing, or the loss would have no floor.
+            sign = np.where(before > hazard, -1, 1)
+            exposure = RowTerms(*(sign * (a - b) for a, b in zip(exposure, missed, strict=True)))
+        log_rate = log_hazard + log_rise - np.log(scale * rows.responses["time"])
         return RowTerms(
-            loss - before, slope - before * along, curvature - before * along * along[:, None]
+            exposure.loss - event * log_rate,
+            exposure.slope - event * (along + by_rise * rise),
+            exposure.curvature - event * by_rise_twice * rise * rise[:, None],
         )
 
     def frame(self, basis: Basis, pooled: Pooled) -> Lead[Basis]:
@@ -217,10 +221,18 @@ class Parametric(Family):
             )
 
     def null_start(self, basis: Basis, pooled: Pooled) -> Floats:
-        """A constant hazard."""
+        """A constant hazard. With late entry the loss is not convex, so a steep one may be nearer.
+
+        That is so when time is age: the times then vary little, as a high power of time has it.
+        """
         start, (centre, scale) = super().null_start(basis, pooled), basis.fixed[:2]
-        log_rate = exact.log(pooled.average("outcome") / pooled.average("at risk"))
-        start[len(basis.terms) :][:2] = log_rate + centre - pooled.average("offset"), scale
+        power = max(1, 1 / scale) if "start" in self.layout.responses else 1
+        at_risk, time = pooled.weighted_mean("at risk"), pooled.average("time")
+        # Of the cumulative hazard at a typical exit, the share that falls after entry.
+        share = 1 - exact.power(max(1 - at_risk / time, 1e-9), power)
+        log_hazard = exact.log(pooled.weighted_mean("outcome") / share)
+        log_hazard += power * (centre - exact.log(time)) - pooled.average("offset")
+        start[len(basis.terms) :][:2] = log_hazard, power * scale
         return start
 
     def conclude(self, fit: Fit, result: ParametricResult) -> Lead[None]:
