@@ -64,3 +64,10 @@ def test_curves_that_differ_in_times_alone_are_refused():
     plan = {"analysis": [{"name": f"at {t}", "times": [t], **curve} for t in (4, 5)]}
     with pytest.raises(veilfit.VeilfitError, match="in times alone"):
         study(rows()).run(plan)
+
+
+@pytest.mark.parametrize("opposite", [False, True])
+def test_two_terms_that_one_person_tells_apart_are_refused(opposite):
+    frame = rows().assign(b=lambda frame: (frame.a + opposite + (frame.index == 7)) % 2)
+    with pytest.raises(veilfit.VeilfitError, match="tell a from b"):
+        study(frame).linear("y ~ x + a + b")

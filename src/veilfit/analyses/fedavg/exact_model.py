@@ -109,10 +109,8 @@ class ExactFedAvg(FedAvg):
 
     def pass_gate(self, sites: int, total: Slots) -> Split:
         of_all, of_training = np.split(total[:-_SPLIT_COUNTS], 2)
-        counts, split = (
-            super().pass_gate(sites, of_all),
-            fixed.decode_counts(total[-_SPLIT_COUNTS:]),
-        )
+        counts = super().pass_gate(sites, of_all)
+        split = fixed.decode_counts(total[-_SPLIT_COUNTS:])
         counts, by_part = replace(counts, concentrated=bool(split[-1])), split[:-1].reshape(2, -1)
         holders, sizes, people, positives = by_part.T[:4]
         class_people = by_part[:, 4:]

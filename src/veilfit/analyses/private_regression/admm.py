@@ -49,10 +49,8 @@ class NoisyAdmm(SurveyedModel):
         strength = self.spend.rho * self.expected_rows / self.size
         self.norm = min(row_radius(self.size, strength), 3 * math.sqrt(self.size))
         if self.own_scale:
-            mean, spread = (
-                (low + high) / 2,
-                (high - low) / np.where(self.two_valued, 2, 6)[: self.terms],
-            )
+            mean = (low + high) / 2
+            spread = (high - low) / np.where(self.two_valued, 2, 6)[: self.terms]
             self.norm = (
                 math.sqrt(self.leading + exact.total(np.maximum(low * low, high * high))) or 1
             )

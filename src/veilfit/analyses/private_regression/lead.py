@@ -42,11 +42,9 @@ def lead(model: PrivateRegression, inputs: Inputs) -> Lead[RegressionResult]:
     if model.pieces:
         result.method, result.pieces = "piecewise-exponential model", model.pieces
         result.events = round(survey.rows * survey.centre[model.terms])
-    result.solver, result.iterations, result.converged = (
-        "newton",
-        sum(ROUNDS.values()),
-        found.settled,
-    )
+    result.solver = "newton"
+    result.iterations = sum(ROUNDS.values())
+    result.converged = found.settled
     return result
 
 

@@ -168,10 +168,8 @@ class _Restricted(NamedTuple):
 def _path(fitter: Fitter, objective: Objective) -> Lead[tuple[Floats, Floats]]:
     """The fit with every penalised term at zero, and a path from the least l1 that gives it."""
     weights = fitter.penalty(objective.basis, 1, 0).l1
-    free, theta = (
-        np.flatnonzero(weights == 0),
-        fitter.family.null_start(objective.basis, fitter.pooled),
-    )
+    free = np.flatnonzero(weights == 0)
+    theta = fitter.family.null_start(objective.basis, fitter.pooled)
     gradient = np.zeros(len(theta))
 
     def evaluate(own: Floats, working: Ints) -> Lead[Derivatives | None]:

@@ -1,41 +1,65 @@
-"""Which terms' covariances to withhold. The matrix's inverse counts the people with each pair."""
+"""Tables of two two-valued terms, which no gate counts but the information holds.
+
+A cell is measured by its share of the information, which is all that a reader could find. In a
+linear or gamma fit that is its number of people.
+"""
 
 import numpy as np
 
 from veilfit.analyses.regression.family import Fit
 from veilfit.analyses.regression.model import Regression
-from veilfit.common.arrays import Bools
+from veilfit.common.arrays import Bools, Floats
+from veilfit.common.errors import AnalysisRefused
 from veilfit.plan.columns import UNDECLARED
 
 
 def in_small_cells(model: Regression, fit: Fit) -> Bools:
-    """By the fit's terms: the two-valued ones whose table with another has a cell of a few people.
-
-    A cell is measured by its share of the information, which is all that a reader could find.
-    """
-    basis, pooled, small = fit.basis, fit.pooled, np.zeros(len(fit.basis.terms), bool)
-    if not model.intercept or fit.information is None:
-        return small
-    low, high = np.array([_two_values(model, term) for term in basis.terms]).T
-    share, spread = (
-        (pooled.mean[basis.terms] - low) / (high - low),
-        pooled.sd[basis.terms] / (high - low),
-    )
-    paired = np.flatnonzero(np.isclose(spread * spread, share * (1 - share), rtol=1e-9, atol=0))
-    # From the standardised terms to indicators of the higher value. Term 0 is the intercept.
-    to_indicators = np.diag(basis.scale / (high - low))[paired]
-    to_indicators[:, 0] = ((basis.centre - low) / (high - low))[paired]
-    for start in range(0, model.likelihood.predictors * len(small), len(small)):
-        information = fit.information[start:, start:][: len(small), : len(small)]
-        people = information * (pooled.counts.people / information[0, 0])
-        both, each = to_indicators @ people @ to_indicators.T, to_indicators @ people[0]
-        cells = np.array(
-            [both, each - both, each[:, None] - both, people[0, 0] - each - each[:, None] + both]
-        )
-        few = ((cells > 1e-4) & (cells < pooled.min_cell - 0.5)).any(axis=0)
-        np.fill_diagonal(few, False)
-        small[paired] |= few.any(axis=0) & (pooled.min_cell > 1)
+    """The fit's terms whose covariances would count a few people."""
+    small = np.zeros(len(fit.basis.terms), bool)
+    for predictor in range(model.likelihood.predictors):
+        small |= _are_few(_tables(model, fit, predictor), fit).any(axis=(0, 1))
     return small
+
+
+def refuse_near_twins(model: Regression, fit: Fit) -> None:
+    """Where two terms all but agree, their coefficients give a few people's outcome."""
+    both, first_alone, second_alone, neither = _tables(model, fit, 0)
+    twins = _are_few(first_alone + second_alone, fit) | _are_few(both + neither, fit)
+    if twins.any():
+        first, second = (model.names[term] for term in fit.basis.terms[np.argwhere(twins)[0]])
+        raise AnalysisRefused(
+            f"Fewer than min_cell = {fit.pooled.min_cell} people tell {first} from {second}, so "
+            "the fit would show their outcome. Leave one of the two out."
+        )
+
+
+def _tables(model: Regression, fit: Fit, predictor: int) -> Floats:
+    """Four cells for each pair of terms. They are zero unless both terms have two values."""
+    basis, size = fit.basis, len(fit.basis.terms)
+    if not model.intercept or fit.information is None:
+        return np.zeros((4, size, size))
+    low, high = np.array([_two_values(model, term) for term in basis.terms]).T
+    share = (fit.pooled.mean[basis.terms] - low) / (high - low)
+    spread = fit.pooled.sd[basis.terms] / (high - low)
+    two_valued = np.isclose(spread * spread, share * (1 - share), rtol=1e-9, atol=0)
+
+    own = slice(predictor * size, (predictor + 1) * size)
+    information = fit.information[own, own]
+    people = information * (fit.pooled.counts.people / information[0, 0])
+    # From the standardised terms to indicators of the higher value. Term 0 is the intercept.
+    scale, shift = basis.scale / (high - low), (basis.centre - low) / (high - low)
+    each = scale * people[0] + shift * people[0, 0]
+    both = (
+        np.outer(scale, scale) * people + np.outer(scale * people[0], shift) + np.outer(shift, each)
+    )
+    first, second = each[:, None], each[None, :]
+    cells = np.array([both, first - both, second - both, people[0, 0] - first - second + both])
+    return np.asarray(cells * (np.outer(two_valued, two_valued) & ~np.eye(size, dtype=bool)))
+
+
+def _are_few(people: Floats, fit: Fit) -> Bools:
+    least = fit.pooled.min_cell
+    return np.asarray((people > 1e-4) & (people < least - 0.5) & (least > 1))
 
 
 def _two_values(model: Regression, term: int) -> tuple[float, float]:

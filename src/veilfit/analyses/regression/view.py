@@ -195,7 +195,7 @@ class RegressionView(CoefficientView[R]):
         variance = along @ covariance.loc[names, names].to_numpy() @ along
         if np.isnan(variance):
             raise VeilfitError(
-                "A covariance of these terms is withheld: one of them has fewer than min_cell "
+                "A covariance of these terms is withheld: one of them may have under min_cell "
                 "people in common with another term, or apart from it. Merge levels."
             )
         (found,) = wald_table(np.array([along @ estimates]), np.sqrt([variance]), self.t_df)

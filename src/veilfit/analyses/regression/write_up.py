@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from veilfit.analyses.regression import inference, terms
+from veilfit.analyses.regression import inference, pairs, terms
 from veilfit.analyses.regression.crossvalidation import Validated
+from veilfit.analyses.regression.doubts import doubts, unconverged_folds
 from veilfit.analyses.regression.family import Fit
 from veilfit.analyses.regression.fitting import Fitter
-from veilfit.analyses.regression.pairs import in_small_cells
 from veilfit.analyses.regression.result import AdmmTrace, RegressionResult, Tests
 from veilfit.analyses.regression.sample import Basis
 from veilfit.common.arrays import Bools, Floats, Ints
@@ -72,7 +72,12 @@ class WriteUp:
             result.admm = AdmmTrace(
                 self._paths(trace.z, _PATHS), [*trace.primal], [*trace.dual], trace.rho
             )
-        result.warnings[:0] = self._warnings()
+        result.warnings[:0] = [
+            *self._missing_estimates(),
+            *doubts(self.model, result, self.references),
+        ]
+        if self.validated and not self.validated.converged:
+            result.warnings.append(unconverged_folds(self.model))
         return result
 
     def names(self, which: Ints) -> list[str]:
@@ -125,29 +130,28 @@ class WriteUp:
             name: found.get(name, Estimate()) for name in self.names(self.reported)
         }
         if own is not None:
-            hidden = self.fitter.by_parameter(in_small_cells(self.model, fit)) > 0
-            shown = np.where(
-                (hidden | hidden[:, None]) & ~np.eye(len(own), dtype=bool), np.nan, own
-            )
-            # An aliased or constant term has the row of nulls that is added here.
-            places = {name: place for place, name in enumerate(names)}
-            order = [places.get(name, -1) for name in result.coefficients]
-            result.covariance = np.pad(shown, (0, 1), constant_values=np.nan)[
-                np.ix_(order, order)
-            ].tolist()
+            result.covariance = self._reported_covariance(own, names).tolist()
 
-        owner = self.fitter.by_parameter(terms.owners(self.model.layout, fit.basis.terms), -1)
-        result.tests = self._tests(None, owner >= 0, covariance, separated)
-        result.term_tests = {
-            self.model.layout.term_name(term): self._tests(
-                term, owner == term, covariance, separated
-            )
-            for term in self.model.wide_terms
-            if term in owner
-        }
+        layout = self.model.layout
+        owner = self.fitter.by_parameter(terms.owners(layout, fit.basis.terms), -1)
+        result.tests, result.term_tests = self._tests(None, owner >= 0, covariance, separated), {}
+        for term in np.intersect1d(self.model.wide_terms, owner).astype(int).tolist():
+            tests = self._tests(term, owner == term, covariance, separated)
+            result.term_tests[layout.term_name(term)] = tests
         if fit.t_df:
+            pairs.refuse_near_twins(self.model, fit)
             result.f_test = inference.f_test(result.tests.wald, result.t_df or 0)
         self.family.write_up(fit, result, table[len(names) :], own)
+
+    def _reported_covariance(self, covariance: Floats, names: list[str]) -> Floats:
+        """In the order of the coefficients."""
+        hidden = self.fitter.by_parameter(pairs.in_small_cells(self.model, self.fit)) > 0
+        withheld = (hidden | hidden[:, None]) & ~np.eye(len(hidden), dtype=bool)
+        # An aliased or constant term has the row of nulls that is added here.
+        shown = np.pad(np.where(withheld, np.nan, covariance), (0, 1), constant_values=np.nan)
+        places = {name: place for place, name in enumerate(names)}
+        order = [places.get(name, -1) for name in self.result.coefficients]
+        return shown[np.ix_(order, order)]
 
     @property
     def _has_tests(self) -> bool:
@@ -170,11 +174,9 @@ class WriteUp:
         return tests
 
     def _write_shrunken(self) -> None:
-        pooled, intercept, predictors = (
-            self.fit.pooled,
-            self.model.intercept,
-            self.family.predictors,
-        )
+        pooled = self.fit.pooled
+        intercept = self.model.intercept
+        predictors = self.family.predictors
         slopes, extras = np.split(self._estimates(), [predictors * len(self.fit.basis.terms)])
         estimates = np.zeros((predictors, len(self.model.names)))
         estimates[:, self.fit.basis.terms] = slopes.reshape(predictors, -1)
@@ -202,8 +204,8 @@ class WriteUp:
             shown = shown[np.argsort(-np.abs(path[-1, shown]), kind="stable")[:most]]
         return {names[place]: path[:, place].tolist() for place in shown}
 
-    def _warnings(self) -> list[str]:
-        model, keys, result, found = self.model, self.model.keys, self.result, []
+    def _missing_estimates(self) -> list[str]:
+        found = []
         if constant := self.names(np.setdiff1d(self.reported, self.fitted.terms)):
             found.append(
                 f"No estimate for {listing(constant, 50)}: the same in every usable row "
@@ -211,46 +213,9 @@ class WriteUp:
             )
         if aliased := self.names(np.setdiff1d(self.fitted.terms, self.fit.basis.terms)):
             strata = ", or with the sites or strata" * (not self.family.by_row)
-            advice = " Centre a column before taking its powers." * ("^" in keys.formula)
+            advice = " Centre a column before taking its powers." * ("^" in self.model.keys.formula)
             found.append(
                 f"No estimate for {listing(aliased, 50)}: aliased with earlier terms{strata}."
                 + advice
-            )
-        if result.separated:
-            firth = " set firth = true," * hasattr(keys, "firth")
-            found.append(
-                f"No finite estimate for {listing(result.separated, 50)} (separation), so it is "
-                f"withheld. Merge levels, drop the term,{firth} or set l2."
-            )
-        elif not result.converged:
-            found.append(
-                f"The fit has not converged within max_iterations = {model.max_iterations}, so "
-                "it is not the pooled fit, and has no intervals or tests. Raise max_iterations."
-            )
-        if model.screens and not keys.penalized:
-            found.append(
-                "These terms were screened on the same rows. Intervals and tests would ignore that "
-                "choice, so they are withheld, and the estimates tend to be too large."
-            )
-        compares = model.has_tests and self.family.compares_fits and not keys.cluster
-        if result.term_tests and compares and not model.refits_terms:
-            found.append(
-                "Terms have Wald tests only: refitting without each would be too much to send."
-            )
-        if model.has_tests and self.clusters and self.clusters < inference.LEAST_CLUSTERS:
-            found.append(
-                f"{keys.cluster} gives only {self.clusters} clusters. Intervals and tests need "
-                f"{inference.LEAST_CLUSTERS}, so they are withheld."
-            )
-        for position, level in self.references.items():
-            factor = model.layout.variables[position]
-            found.append(
-                f"No usable row has {factor.name} = {factor.levels[0]}, so the reference level is "
-                f"{factor.levels[level]}. To choose another, list it first in levels."
-            )
-        if self.validated and not self.validated.converged:
-            found.append(
-                "Some fits of the cross-validation have not converged within max_iterations = "
-                f"{model.max_iterations}, so l1 may be badly chosen. Raise max_iterations."
             )
         return found

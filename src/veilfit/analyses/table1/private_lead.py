@@ -149,10 +149,8 @@ def _levels(levels: tuple[str, ...], columns: dict[str, Opened]) -> Levels:
 
 def _number(groups: dict[str, NumberCell], edges: Floats, followed: list[float]) -> Number:
     pairs = np.array([(figures.mean, figures.sd) for figures in groups.values()], float)
-    resolution, smd = (
-        float(edges[-1] - edges[0]) / spread.EVEN_BINS,
-        number_difference(*pairs[1:].T),
-    )
+    resolution = float(edges[-1] - edges[0]) / spread.EVEN_BINS
+    smd = number_difference(*pairs[1:].T)
     return Number(groups=groups, resolution=resolution, smd=_finite(smd), followed=followed)
 
 
@@ -179,11 +177,9 @@ def _add_moments(
     sums: Opened,
     squares: Opened,
 ) -> None:
-    rows, noise, (low, high) = (
-        float(counts.values[0]),
-        known(figures.noise_sd) or {},
-        edges[[0, -1]].tolist(),
-    )
+    rows = float(counts.values[0])
+    noise = known(figures.noise_sd) or {}
+    (low, high) = edges[[0, -1]].tolist()
     centre, width = float(query.centre[place]), float(query.mean_width[place])
     reach, fullness = float(query.square_width[place]), float(squares.values[place]) / rows
     clips = centre - reach > low or centre + reach < high

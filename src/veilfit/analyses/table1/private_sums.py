@@ -154,10 +154,8 @@ class NoisyMoments(_AboutCentres, frozen=True):
 
     def at_site(self, model: PrivateTable1, rows: _People, site: SiteContext) -> Slots:
         releases, numbers = self.releases(model, site.roster), len(model.edges)
-        slots, length = (
-            rows.group * numbers + np.arange(numbers)[:, None],
-            len(model.groups) * numbers,
-        )
+        slots = rows.group * numbers + np.arange(numbers)[:, None]
+        length = len(model.groups) * numbers
         means = self.deviations(model, rows, self.mean_width)
         squares = self.deviations(model, rows, self.square_width) ** 2
         pairs = (releases["means"], means), (releases["squares"], squares)
