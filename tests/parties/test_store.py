@@ -72,7 +72,7 @@ def test_the_log_lists_exactly_what_left(group):
     assert [(entry["sha256"], entry["bytes"]) for entry in sent] == list(left.items())
     copy = group.folder / "copy"
     group.do("s0", "site", "log", group.study, "--verify", "--out", copy).says(
-        "sent Contribution, round 3", "('fit').", last["hash"]
+        "sent Contribution, round 3", "For 'fit': the log-likelihood", last["hash"]
     )
     (page,) = (path.read_text(encoding="utf-8") for path in copy.glob("*.html"))
     assert "What is not protected" in page and last["hash"] in page
