@@ -51,6 +51,7 @@ class Result(Part, kw_only=True):
     n: Maybe[int] = UNSET
     left_out: Maybe[int] = UNSET
     events: Maybe[int] = UNSET
+    clusters: int | None = None
     privacy: dict[str, float] | None = None
     warnings: list[str] = []
     # The protocol adds these.

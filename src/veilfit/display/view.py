@@ -94,15 +94,20 @@ class View(Generic[R]):
 
     def sample_note(self) -> str | None:
         """The outcome, the N and any weights."""
-        result, about = self.result, "about " * self.private
-        sizes = [f"N {'≈' if self.private else '='} {numbers.count(result.n)}"] if result.n else []
-        sizes += [about + numbers.counted(result.events, "event")] if result.events else []
-        outcome = self.outcome()
-        said = [f"Outcome: {outcome}."] * bool(outcome) + [f"{', with '.join(sizes)}."] * bool(
-            sizes
-        )
-        weights = self.keys.get("weights")
-        return " ".join([*said, f"Weighted by {self.labels.bare(weights)}."] if weights else said)
+        result, said = self.result, []
+        if outcome := self.outcome():
+            said.append(f"Outcome: {outcome}.")
+        sign, about = ("≈", "about ") if self.private else ("=", "")
+        if result.n:
+            events = (
+                f", with {about}{numbers.counted(result.events, 'event')}" if result.events else ""
+            )
+            said.append(f"N {sign} {numbers.count(result.n)}{events}.")
+        elif result.clusters:
+            said.append(f"N {sign} {numbers.count(result.clusters)} people.")
+        if weights := self.keys.get("weights"):
+            said.append(f"Weighted by {self.labels.bare(weights)}.")
+        return " ".join(said)
 
     def outcome(self) -> str | None:
         left = self.keys.get("formula", "").partition("~")[0].strip()
@@ -112,6 +117,8 @@ class View(Generic[R]):
         """What was fitted, and to how much."""
         result, about = self.result, "about " * self.private
         counts = {"rows": result.n, "events": result.events, "rows left out": result.left_out}
+        if not result.n:
+            counts["people"] = result.clusters
         sizes = [f"{about}{numbers.count(size)} {of}" for of, size in counts.items() if size]
         said = ", ".join([self.title, *self.particulars()])
         said += f": {', '.join(sizes)}." if sizes else "."

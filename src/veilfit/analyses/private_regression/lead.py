@@ -41,7 +41,7 @@ def lead(model: PrivateRegression, inputs: Inputs) -> Lead[RegressionResult]:
         result.warnings = [_why(model, withheld, found, survey)]
     if model.pieces:
         result.method, result.pieces = "piecewise-exponential model", model.pieces
-        result.events = round(survey.rows * survey.centre[model.terms])
+        result.events = result.n and round(survey.people * survey.centre[model.terms])
     result.solver = "newton"
     result.iterations = sum(ROUNDS.values())
     result.converged = found.settled

@@ -110,8 +110,11 @@ def write_up(
     result = CoxResult(
         formula=model.analysis.formula, coefficients=terms, privacy=model.spend.entry(roster)
     )
-    if survey is not None:
-        result.n = round(survey.rows)
+    if survey is not None and model.cluster:
+        # Nothing bounds a person's rows, so their number is known only within a factor.
+        result.n, result.clusters = None, round(survey.people)
+    elif survey is not None:
+        result.n = round(survey.people)
     if model.analysis.l2:
         result.l1, result.l2, result.nonzero = 0.0, model.analysis.l2, model.terms
     if survey is not None and sd is not None:

@@ -51,7 +51,6 @@ class RegressionResult(Result, kw_only=True):
     # If it is not the model's usual one.
     method: str | None = None
     trials: int | None = None
-    clusters: int | None = None
     solver: str | None = None
     rho: float | None = None
     iterations: int | None = None
