@@ -25,7 +25,7 @@ def test_the_page_says_who_what_and_what_is_not_protected(group):
         "uses 40 rows. It takes about",
         "its gradient and its Hessian",
         "WEAKER THAN THE DEFAULT: - min_cell = 2 (default 5)",
-        "recover one of your rows in two rounds",
+        "can steer an honest lead's queries",
         "no outside audit",
     )
     group.create()

@@ -35,7 +35,8 @@ def test_changed_data_pauses_the_site_until_it_is_back(group):
     group.visit("s0", status=WAITING).says("Paused", "s0.csv")
     assert group.log("s0") == logged
     frame[::-1].assign(w=0).to_csv(path, index=False, lineterminator="\r\n")
-    assert_alike(group.finish()["analyses"], group.rehearsed())
+    assert_alike(analyses := group.finish()["analyses"], group.rehearsed())
+    assert analyses["fit"]["checked"]
 
 
 def test_a_file_that_is_half_written_before_the_first_answer_is_not_answered_from(group):
@@ -49,7 +50,8 @@ def test_a_file_that_is_half_written_before_the_first_answer_is_not_answered_fro
 
 @pytest.mark.slow
 def test_a_running_site_goes_on_by_itself(group):
-    group.begin().trips(3)
+    # The message that it holds while paused brings a total to prove.
+    group.begin().trips(5)
     running = group.start("s0")
     wait_until(lambda: "Waiting" in group.printed("s0").err)
     whole = group.data("s0").rename(group.folder / "whole.csv")
@@ -59,7 +61,8 @@ def test_a_running_site_goes_on_by_itself(group):
     whole.replace(group.data("s0"))
     for party in ("s1", "s2", "lead"):
         group.start(party)
-    assert group.printed("s0", running).says("Resumed").json["analyses"] == group.rehearsed()
+    analyses = group.printed("s0", running).says("Resumed").json["analyses"]
+    assert analyses == group.rehearsed() and analyses["fit"]["checked"]
 
 
 @pytest.mark.slow
@@ -118,6 +121,7 @@ def test_files_that_are_sorted_anew_in_every_round_give_the_same_result(tmp_path
                 shuffled.to_csv(group.data(site), index=False)
                 assert "Paused" not in group.visit(site, status=WAITING).err
     assert_alike(ran.json["analyses"], expected)
+    assert ran.json["analyses"]["cv"]["checked"]
 
 
 def test_the_order_of_rows_does_not_decide_the_batches_of_federated_averaging():

@@ -14,6 +14,14 @@ from parties.faults import Doom, FullDisk, Mischief
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL and file size limits")
 slow = pytest.mark.slow
 PLANS = {"masks": MASKS + COX, "threshold": COX}
+# Sites follow curves only up to their total, and must remember that after a kill.
+CURVES = """
+[[analysis]]
+name = "curves"
+model = "km"
+formula = "Surv(time, event) ~ 1"
+grid = { step = 1, end = 3 }
+"""
 
 
 @slow
@@ -32,15 +40,15 @@ def test_a_study_gives_the_bits_of_its_rehearsal(group, carrier, scheme):
 def test_kills_change_nothing_and_draw_no_second_answer(group, seed):
     rng, over_relay = random.Random(seed), seed % 2
     relay = group.start_relay() if over_relay else None
-    group.begin(PLANS["threshold" if seed % 6 > 3 else "masks"])
+    group.begin(PLANS["threshold" if seed % 6 > 3 else "masks"] + CURVES * (seed % 4 in (1, 2)))
     parties = [*SITES, "lead"]
     dooms = defaultdict(list)
     for _ in range(rng.randint(3, 5)):
         point = rng.choice(["commit", "send", "sent"])
-        dooms[rng.choice(parties)].append((point, rng.randint(1, 6)))
+        dooms[rng.choice(parties)].append((point, rng.randint(1, 10)))
     # Kills from outside come a random while after the nth message of the study.
     victims = parties + ["relay"] * 4 * over_relay
-    blows = sorted((rng.randint(1, 28), rng.choice(victims)) for _ in range(rng.randint(2, 3)))
+    blows = sorted((rng.randint(1, 42), rng.choice(victims)) for _ in range(rng.randint(2, 3)))
 
     def tap(party):
         return group.folder / f"{party}.tap"
@@ -77,7 +85,9 @@ def test_kills_change_nothing_and_draw_no_second_answer(group, seed):
                     wait_until(lambda: "Warning" not in group.visit("lead", status=0).err)
 
     assert kills and all(result == results[0] for result in results)
-    assert results[0]["analyses"] == group.rehearsed()
+    analyses = results[0]["analyses"]
+    assert analyses == group.rehearsed()
+    assert [name for name, entry in analyses.items() if entry["checked"]] == ["fit"]
     for party in parties:
         sent = {tuple(line.split()) for line in tapped(party)}
         assert len(sent) == len(dict(sent)), f"{party} sent two messages for one step"
@@ -93,7 +103,7 @@ def test_a_mischievous_mailbox_only_slows_a_study(group, seed):
         group.start_relay()
     group.begin(PLANS["threshold" if seed % 2 else "masks"])
     result = group.run_everyone(lambda party: Mischief(f"{seed} {party}"))
-    assert result["analyses"] == group.rehearsed()
+    assert result["analyses"] == group.rehearsed() and result["analyses"]["fit"]["checked"]
     group.printed("s0").says("Passed over")
     assert "Refusal" not in [entry.get("kind") for site in SITES for entry in group.log(site)]
 

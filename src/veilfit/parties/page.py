@@ -126,8 +126,8 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
     if checked_models := [model for model in study.models if model.checked]:
         yield (
             f"In {_names(checked_models)}, your site derives each query from the plan and the "
-            "totals so far, and answers no other. For that, every site sees each total below "
-            "that is not marked as the lead's alone."
+            "totals so far, and answers no other. For that, every site sees each of their "
+            "totals that is not marked below as the lead's alone."
         )
     # Analyses that open the same things are listed together, since a plan may hold hundreds.
     gate = most_rounds(study)
@@ -184,7 +184,7 @@ def _rules(rules: Rules) -> Iterator[str]:
             (
                 "sites_check",
                 rules.sites_check < usual.sites_check,
-                "sites see no totals, and so cannot check the lead's queries or result",
+                "sites see only the rules' counts, so cannot check the lead's queries or result",
             ),
         )
         if is_weaker

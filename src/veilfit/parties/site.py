@@ -26,6 +26,7 @@ _AFTER_ANSWERING = (
     "The order of its rows does not matter. If it cannot be put back, revoke the study and ask "
     "the lead for a new one."
 )
+_LEAD_HAS_LEFT = "Tell the lead, whose run ended with the result and hears no refusal."
 
 
 @contextmanager
@@ -157,7 +158,8 @@ class ServingSite:
                 if not record.has_left(self._home, self._file.name, reply.data):
                     record.sent(self._home, self._file, reply, {})
             advice = self._after_refusing(sent.open(Refusal).reason)
-            self._refused = f"{' '.join(reply.notes)} The lead has been told. {advice}"
+            told = _LEAD_HAS_LEFT if _is_outcome(data) else "The lead has been told."
+            self._refused = f"{' '.join(reply.notes)} {told} {advice}"
         else:
             # A repeat draws nothing at once, or a mailbox could make this site flood it.
             return []

@@ -115,7 +115,8 @@ class Regression(FormulaModel[Sample]):
         self.guarded = likelihood.guarded_summaries()
         self.sizes = {"terms": len(self.names), "columns": self.width, "folds": self.folds}
         self.sizes |= {"summaries": len(self.summaries), "guarded": len(self.guarded)}
-        self.usual_rounds = 100 if self.by_admm else 25 if self.folds else 8
+        iterations = min(100, self.max_iterations)
+        self.usual_rounds = iterations + 4 if self.by_admm else 25 if self.folds else 8
         # ADMM opens a Hessian only to find aliased terms and standard errors.
         self.opens_hessian = not (self.by_admm and keys.penalized)
         if self.opens_hessian and not keys.l1 and self.most_parameters > MAX_HESSIAN_TERMS:
