@@ -123,7 +123,9 @@ def test_without_noise_to_speak_of_the_fit_is_the_exact_one(name):
     assert list(found.se) == pytest.approx(
         errors, rel=0.3 if entry["se_type"] == "cluster" else 0.04
     )
-    assert entry["n"] == pytest.approx(1500, abs=2) and not entry.get("warnings")
+    people = frame.id.nunique() if "clusters" in entry else 1500
+    assert (entry["n"] or entry["clusters"]) == pytest.approx(people, abs=2)
+    assert not entry.get("warnings")
     assert ("method" in entry) == (name in ("cox", "start-stop"))
 
 
