@@ -141,8 +141,8 @@ class Rehearsal:
     def _fit(self, model: str, keys: Mapping[str, Any], build: Build | None = None) -> Fit:
         plan = single_analysis_plan(model, {**self._defaults, **keys})
         (fit,) = self._run(plan, stacklevel=4, build=build).values()
-        if "refused" in (entry := fit.to_dict()):
-            raise AnalysisRefused(entry["refused"])
+        if hasattr(fit, "refused"):
+            raise AnalysisRefused(fit.refused)
         return fit
 
     def _run(self, plan: Plan, stacklevel: int, build: Build | None = None) -> Fits:

@@ -65,6 +65,9 @@ def require_result(agenda: Agenda, result_json: bytes, unfollowed: Sequence[int]
 def _agree(own: Any, theirs: Any) -> bool:
     if type(own) is not type(theirs):
         return False
+    # Most parts are the same to the bit, which is much quicker to see.
+    if isinstance(own, dict | list) and msgspec.json.encode(own) == msgspec.json.encode(theirs):
+        return True
     if isinstance(own, dict):
         return list(own) == list(theirs) and all(map(_agree, own.values(), theirs.values()))
     if isinstance(own, list):
