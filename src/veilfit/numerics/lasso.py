@@ -27,6 +27,13 @@ class Quadratic:
         # Large entries of the inverse leave their rounding error in the rest. It is then made anew.
         self._inexact = False
 
+    def scaled(self, factor: float) -> "Quadratic":
+        """A multiple of it, which is spared the work of inverting again."""
+        multiple, size = Quadratic(self.hessian * factor), len(self._support)
+        multiple._support, multiple._inexact = list(self._support), self._inexact
+        multiple._inverse[:size, :size] = self._inverse[:size, :size] / factor
+        return multiple
+
     def minimize(self, gradient: Floats, start: Floats, l1: Floats) -> Floats:
         """The b that minimises gradient.(b - start) + (b - start)'hessian(b - start)/2 + l1.|b|.
 
@@ -74,9 +81,8 @@ class Quadratic:
     def _follow(self, slope: Floats, beta: Floats, l1: Floats) -> None:
         if self._inexact:
             self._support, self._inexact = [], False
-        for place in reversed(range(len(self._support))):
-            if not beta[self._support[place]]:
-                self._drop(place)
+        for place in np.flatnonzero(beta.take(self._support) == 0)[::-1].tolist():
+            self._drop(place)
         for term in sorted(set(np.flatnonzero(beta).tolist()).difference(self._support)):
             self._admit(term, slope, beta, l1)
 

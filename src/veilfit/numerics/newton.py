@@ -104,15 +104,27 @@ def newton(
         iterations += 1
 
 
+class Neighbour:
+    """A penalised fit that lends its Hessian to like ones. It is inverted once for them all."""
+
+    def __init__(self, fit: Solution, penalty: Penalty) -> None:
+        assert fit.curvature is not None
+        self.theta, (self.working, self.hessian) = fit.theta, fit.curvature
+        self.quadratic = Quadratic(self.hessian + np.diag(penalty.l2[self.working]))
+        # At its own optimum nothing moves, and the terms that are not zero are inverted.
+        own, l1 = fit.theta[self.working], penalty.l1[self.working]
+        self.quadratic.minimize(-l1 * np.sign(own), own, l1)
+
+
 def from_neighbour(
-    evaluate: Evaluate, penalty: Penalty, start: Floats, borrowed: Curvature, max_evaluations: int
+    evaluate: Evaluate, penalty: Penalty, neighbour: Neighbour, share: float, max_evaluations: int
 ) -> Solver:
-    """A penalised fit that borrows a like fit's Hessian, and so asks for gradients alone.
+    """A fit with `share` of its neighbour's rows and L2 penalty, which asks for gradients alone.
 
     Where that is slow, or a term outside the borrowed ones wants in, it goes on by Newton.
     """
-    working, theta, best = borrowed.working, start, start
-    quadratic = Quadratic(borrowed.hessian + np.diag(penalty.l2[working]))
+    working, theta, best = neighbour.working, neighbour.theta, neighbour.theta
+    quadratic = neighbour.quadratic.scaled(share)
     last_decrement, least, iterations = np.inf, np.inf, 0
     while iterations < max_evaluations // 2:
         at = yield from evaluate(theta, np.arange(0))
@@ -124,6 +136,7 @@ def from_neighbour(
         own = quadratic.minimize(gradient, theta[working], penalty.l1[working]) - theta[working]
         step[working], decrement = own, exact.dot(own, exact.times(quadratic.hessian, own))
         if decrement <= _SETTLED_PENALIZED and not _pulls_outside(at, working, penalty):
+            borrowed = Curvature(working, neighbour.hessian * share)
             found = Solution(theta, at.loss, iterations, False, borrowed)
             return _after_last_step(found, at.gradient, step, penalty)
         if decrement <= _SETTLED_PENALIZED or decrement > _SLOWEST_FALL * last_decrement:

@@ -51,8 +51,8 @@ class Agenda:
         self.rounds += 1
         for index, total in totals.items():
             inquiry, slots = self._inquiries[index], Counter[str]()
-            for query in inquiry.queries:
-                slots[query.opens] += inquiry.model.length(query)
+            for query, length in zip(inquiry.queries, inquiry.lengths, strict=True):
+                slots[query.opens] += length
             self._count(index, slots)
             inquiry.advance(segments.slots(total))
 

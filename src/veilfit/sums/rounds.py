@@ -19,12 +19,23 @@ from veilfit.sealing import fixed
 from veilfit.sealing.fixed import Slots
 from veilfit.sums.chunks import Chunks
 from veilfit.sums.model import Inputs, Model
-from veilfit.sums.sum import Memory, OutsidePlan, SiteContext, Sum, pack, require, unpack
+from veilfit.sums.sum import (
+    Memory,
+    OutsidePlan,
+    SiteContext,
+    Sizes,
+    Sum,
+    length,
+    pack,
+    require,
+    unpack,
+)
 
 # The most numbers in one sum: 160 MB.
 MOST_SLOTS = 10_000_000
 # Sums share a round while they stay within this many numbers.
 ROUND_SLOTS = 2_000_000
+_SUCCEEDED = fixed.encode_integers([0])
 
 
 class TooOften(OutsidePlan):
@@ -73,20 +84,20 @@ def _largest_real(slots: Slots) -> float:
 
 def _answer_one(model: Model[Any], rows: Any, query: Sum[Any], site: SiteContext) -> Slots:
     # Whatever goes wrong must look the same from outside, or it would be a test on these rows.
-    length = model.length(query)
+    declared = model.length(query)
     try:
         with np.errstate(all="ignore"):
             slots = pack(query.total, query.at_site(model, rows, site))
-        if len(slots) != length:
-            raise ValueError(f"the answer has {len(slots)} numbers, not {length}")
+        if len(slots) != declared:
+            raise ValueError(f"the answer has {len(slots)} numbers, not {declared}")
     except SourceLost:
         # No query causes this, and the round can still be answered later.
         raise
     except Exception as error:
         note = f"sent noise in place of an answer, since {str(error) or type(error).__name__}."
         site.notes += [note] * (note not in site.notes)
-        return fixed.noise(1 + length)
-    return np.concatenate([fixed.encode_integers([0]), slots])
+        return fixed.noise(1 + declared)
+    return np.concatenate([_SUCCEEDED, slots])
 
 
 def is_shared(model: Model[Any], queries: Sequence[Sum[Any]]) -> bool:
@@ -100,6 +111,8 @@ class Inquiry:
     def __init__(self, model: Model[Any], inputs: Inputs) -> None:
         self.model = model
         self.queries: list[Sum[Any]] = []
+        # In slots, for each of them.
+        self.lengths: list[int] = []
         self.outcome: Any = None
         # Whether sites can follow it to the end.
         self.checked = model.checked
@@ -107,20 +120,21 @@ class Inquiry:
         # Of what the lead half last asked: the totals so far, and the sums for later rounds.
         self._totals: Any = None
         self._waiting: list[Sum[Any]] = []
+        self._sizes: list[Sizes] = []
         self._go_on()
 
     def advance(self, total: Slots | None) -> None:
         """`total` is None if the masks did not cancel."""
-        for query in self.queries:
-            opened, sizes = None, self.model.sizes_of(query)
+        for query, sizes, slots in zip(self.queries, self._sizes, self.lengths, strict=True):
+            opened = None
             if total is not None:
-                own, total = np.split(total, [1 + self.model.length(query)])
+                own, total = total[: 1 + slots], total[1 + slots :]
                 opened = None if own[0].any() else unpack(query.total, own[1:], sizes)
             self._totals.append(opened)
         self._go_on()
 
     def _go_on(self) -> None:
-        self.queries = []
+        self.queries, self._sizes, self.lengths = [], [], []
         try:
             if not self._waiting:
                 self._waiting, self._totals = self._lead.send(self._totals), []
@@ -132,11 +146,13 @@ class Inquiry:
 
     def _fill_round(self) -> None:
         try:
-            lengths = np.array(list(map(self.model.length, self._waiting)))
+            sizes = list(map(self.model.sizes_of, self._waiting))
         except OutsidePlan:
             raise AnalysisRefused(
                 "The fit has diverged: its figures are no longer finite."
             ) from None
+        pairs = zip(self._waiting, sizes, strict=True)
+        lengths = np.array([length(query.total, own) for query, own in pairs])
         if lengths.max() > MOST_SLOTS:
             raise AnalysisRefused(
                 f"One total would need {lengths.max():,} numbers, and the limit is {MOST_SLOTS:,}. "
@@ -144,6 +160,7 @@ class Inquiry:
             )
         count = max(1, int(np.count_nonzero(lengths.cumsum() <= ROUND_SLOTS)))
         self.queries, self._waiting = self._waiting[:count], self._waiting[count:]
+        self._sizes, self.lengths = sizes[:count], lengths[:count].tolist()
         self.checked = is_shared(self.model, self.queries)
 
 

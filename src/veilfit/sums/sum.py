@@ -112,8 +112,9 @@ def unpack(total: Any, slots: Slots, sizes: Mapping[str, int]) -> Any:
         return total.unpack(slots, sizes)
     values = []
     for part in _declared(total).values():
-        own, slots = np.split(slots, [length(part, sizes)])
-        values.append(unpack(part, own, sizes))
+        end = length(part, sizes)
+        values.append(unpack(part, slots[:end], sizes))
+        slots = slots[end:]
     return total(*values)
 
 

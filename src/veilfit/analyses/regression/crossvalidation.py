@@ -7,6 +7,7 @@ and van Houwelingen's, as in glmnet.
 """
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ from veilfit.analyses.regression.sample import Basis
 from veilfit.common.arrays import Floats, Ints
 from veilfit.common.errors import AnalysisRefused
 from veilfit.numerics import exact
-from veilfit.numerics.newton import from_neighbour, newton
-from veilfit.numerics.problem import Curvature, Derivatives, Penalty, Solution
+from veilfit.numerics.newton import Neighbour, from_neighbour, newton
+from veilfit.numerics.problem import Derivatives, Penalty, Solution
 from veilfit.privacy.merging import is_small
 from veilfit.sums import Lead, ask, together
 
@@ -128,18 +129,21 @@ def _fit_all(
         own_start = None if index and model.screens else start
         return fitter.solve(objective, penalties[step] * rows.share, l2 * rows.share, own_start)
 
+    def penalty(index: int, step: int) -> Penalty:
+        rows = training[index]
+        return fitter.penalty(rows.objective.basis, penalties[step] * rows.share, l2 * rows.share)
+
+    @cache
+    def neighbour(index: int, step: int) -> Neighbour:
+        return Neighbour(fits[index, step], penalty(index, step))
+
     def borrow(index: int, step: int) -> Lead[Solution]:
         # Screened folds have terms of their own, and so Hessians of their own.
         lender = index if model.screens else 0
-        anchor = fits[lender, min(_ANCHORS, key=lambda other: abs(other - step))]
-        assert anchor.curvature is not None
-        rows, (working, hessian) = training[index], anchor.curvature
-        borrowed = Curvature(working, hessian * (rows.share / training[lender].share))
-        penalty = fitter.penalty(
-            rows.objective.basis, penalties[step] * rows.share, l2 * rows.share
-        )
-        evaluate, most = replace(rows.objective).evaluate, model.max_iterations + 1
-        found = yield from from_neighbour(evaluate, penalty, anchor.theta, borrowed, most)
+        anchor = neighbour(lender, min(_ANCHORS, key=lambda other: abs(other - step)))
+        share = training[index].share / training[lender].share
+        evaluate, most = replace(training[index].objective).evaluate, model.max_iterations + 1
+        found = yield from from_neighbour(evaluate, penalty(index, step), anchor, share, most)
         found.curvature = None
         return found
 
