@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from copy import copy
+from functools import cached_property
 from typing import Any
+
+import msgspec
 
 import veilfit
 from veilfit.common.errors import AnalysisRefused
@@ -56,9 +59,11 @@ class Agenda:
             self._count(index, slots)
             inquiry.advance(segments.slots(total))
 
-    def result(self) -> dict[str, Any]:
+    @cached_property
+    def result_json(self) -> bytes:
+        """Once no query is left."""
         entries = {model.name: self.entry(i) for i, model in enumerate(self.study.models)}
-        return self.heading() | {"rounds": self.rounds, "analyses": entries}
+        return msgspec.json.encode(self.heading() | {"rounds": self.rounds, "analyses": entries})
 
     def heading(self) -> dict[str, Any]:
         """The part of the result that follows from the study alone."""

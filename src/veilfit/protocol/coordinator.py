@@ -247,7 +247,7 @@ class Coordinator:
                 sketches = [*self.state.sketches, sketch(self.agenda.queries)]
                 self.state = replace(self.state, sketches=sketches)
         else:
-            result = msgspec.json.encode(self.agenda.result())
+            result = self.agenda.result_json
             self._send({EVERYONE: Outcome(result, asks[EVERYONE])}, round, awaiting="")
             self.state = replace(self.state, result_json=result)
 

@@ -42,6 +42,10 @@ def require_queries(agenda: Agenda, asked: Mapping[int, bytes], unfollowed: Sequ
 
 def require_result(agenda: Agenda, result_json: bytes, unfollowed: Sequence[int]) -> None:
     models = agenda.study.models
+    followed_all = all(model.checked for model in models) and not (unfollowed or agenda.queries)
+    # On like machines the bytes are the same, which is much quicker to see.
+    if followed_all and result_json == agenda.result_json:
+        return
     try:
         result = msgspec.json.decode(result_json, type=dict[str, Any])
         entries = msgspec.convert(result.pop("analyses", None), dict[str, dict[str, Any]])
@@ -65,9 +69,6 @@ def require_result(agenda: Agenda, result_json: bytes, unfollowed: Sequence[int]
 def _agree(own: Any, theirs: Any) -> bool:
     if type(own) is not type(theirs):
         return False
-    # Most parts are the same to the bit, which is much quicker to see.
-    if isinstance(own, dict | list) and msgspec.json.encode(own) == msgspec.json.encode(theirs):
-        return True
     if isinstance(own, dict):
         return list(own) == list(theirs) and all(map(_agree, own.values(), theirs.values()))
     if isinstance(own, list):
