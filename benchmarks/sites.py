@@ -1,8 +1,12 @@
 """How one site's work and traffic grow with the number of sites, in a Cox fit of ten terms.
 
 python benchmarks/sites.py [SITES...]
+python benchmarks/sites.py stroke-trial.csv
+
+The second form times a whole rehearsal of the International Stroke Trial, by hospital.
 """
 
+import resource
 import sys
 import time
 from collections import defaultdict
@@ -10,6 +14,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+import veilfit
 from veilfit.analyses import CATALOGUE
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.api.stage import Stage
@@ -18,6 +23,7 @@ from veilfit.protocol.site import Site
 from veilfit.protocol.study import Study
 
 ROWS, TERMS = 100, 10
+STROKE = "Surv(TD, DIED) ~ RXASP + AGE + SEX + RSBP + RCONSC + RATRIAL"
 
 
 class Watched(Site):
@@ -61,5 +67,19 @@ def main(counts: list[int]) -> None:
             print(scheme, count, *(" ".join(["|", *(f"{x:.1f}" for x in p)]) for p in parts))
 
 
+def stroke_trial(path: str) -> None:
+    start = time.perf_counter()
+    fit = veilfit.rehearse(path, site_column="HOSPNUM").cox(STROKE)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(
+        f"{fit.sites} hospitals with a usable row, {fit.rounds} rounds: "
+        f"{time.perf_counter() - start:.0f} s, {time.process_time():.0f} s of processor time, "
+        f"{peak:.1f} GB"
+    )
+
+
 if __name__ == "__main__":
-    main(list(map(int, sys.argv[1:])) or [3, 30, 100, 300])
+    if all(map(str.isdigit, sys.argv[1:])):
+        main(list(map(int, sys.argv[1:])) or [3, 30, 100, 300])
+    else:
+        stroke_trial(sys.argv[1])
