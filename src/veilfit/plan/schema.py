@@ -93,8 +93,9 @@ def _analyses(
             )
         if (budget or entry.get("epsilon") is not None) and not models[model].private:
             way_on = "Move it to a plan without epsilon" if budget else "Remove epsilon"
+            a = "an" if model[0] in "aeiou" else "a"
             raise PlanError(
-                f"In {where}, epsilon cannot cover a {model} model: veilfit has no proof of how "
+                f"In {where}, epsilon cannot cover {a} {model} model: veilfit has no proof of how "
                 f"far one person moves its sums. {way_on}, or use a model with a private form: "
                 f"{', '.join(name for name, known in models.items() if known.private)}."
             )

@@ -59,11 +59,25 @@ class Objective:
     number: int = 0
 
     def evaluate(self, theta: Floats, working: Ints) -> Lead[Derivatives | None]:
-        return (yield from attempt(self.family.score(self.basis, theta, self.fold, working)))
+        at = yield from attempt(self.family.score(self.basis, theta, self.fold, working))
+        if at and self.family.keys.l1 and not self.family.convex:
+            # The lasso's quadratic model must have a floor.
+            return at._replace(hessian=_made_positive(at.hessian))
+        return at
 
     def propose(self, z: Floats, rho: float) -> Lead[Proposed | None]:
         query = self.family.proposal(self.basis, z, self.fold, rho, self.number)
         return (yield from attempt(query))
+
+
+def _made_positive(matrix: Floats) -> Floats:
+    """With as much added to its diagonal as turns the sign of each negative pivot."""
+    rest, added = matrix.copy(), np.zeros(len(matrix))
+    for row in range(len(rest)):
+        later, pivot = slice(row + 1, None), rest[row, row]
+        added[row] = abs(pivot) - pivot
+        rest[later, later] -= rest[later, row, None] * (rest[row, later] / (abs(pivot) or 1))
+    return matrix + np.diag(added)
 
 
 @dataclass
@@ -120,6 +134,7 @@ class Family(Likelihood):
     result_type: ClassVar[type[RegressionResult]] = RegressionResult
     # How near the optimum Newton must evaluate the loss, in an unpenalised fit.
     finish = Finish.EXACT
+    convex = True
     # The sums that do each job, and any that only this family asks.
     score: type[Score] = Score
     screen: type[Screen] = Screen

@@ -3,7 +3,8 @@
 Each evaluation takes two rounds, since a row's leverage depends on the pooled information.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,6 +21,10 @@ from veilfit.common.errors import PlanError
 from veilfit.numerics import exact
 from veilfit.numerics.problem import Derivatives
 from veilfit.sums import Lead, Reals, SiteContext, Sum, ask, attempt
+
+_SECANTS = 6
+# As a share of the first loss, a decrement at which the optimum is near.
+_NEAR = 1e-8
 
 
 class LeveragedScore(AtParameters[Score.Total], frozen=True):
@@ -51,6 +56,12 @@ class LeveragedScore(AtParameters[Score.Total], frozen=True):
 @dataclass
 class FirthObjective(Objective):
     rank: int = 0
+    size: float = 0
+    # The parameters and gradient at each point that lowered the loss, and the last such loss.
+    trail: list[tuple[Floats, Floats]] = field(default_factory=list)
+    least: float = np.inf
+    # The Hessian for the last few steps. Were it to change, Newton could take that for separation.
+    last_hessian: Floats | None = None
 
     def evaluate(self, theta: Floats, working: Ints) -> Lead[Derivatives | None]:
         if (plain := (yield from super().evaluate(theta, working))) is None:
@@ -69,9 +80,26 @@ class FirthObjective(Objective):
         # The loss is summed with weights whose mean is 1.
         share = 1 / self.basis.weight
         loss = plain.loss - share * exact.log_determinant(plain.hessian[free]) / 2
-        return Score.Total(
-            loss, plain.gradient + share * added.gradient, plain.hessian + share * added.hessian
-        )
+        gradient = plain.gradient + share * added.gradient
+        if loss < self.least:
+            self.least, self.trail = loss, [*self.trail[-_SECANTS:], (theta, gradient)]
+        hessian = self._corrected(plain.hessian + share * added.hessian)
+        if self.last_hessian is not None:
+            return Score.Total(loss, gradient, self.last_hessian)
+        self.size, own = self.size or max(abs(loss), 1), gradient[free[0].ravel()]
+        if exact.dot(own, exact.solve(hessian[free], own)) < _NEAR * self.size:
+            self.last_hessian = hessian
+        return Score.Total(loss, gradient, hessian)
+
+    def _corrected(self, hessian: Floats) -> Floats:
+        """By BFGS updates along the last steps. The true Hessian would open third moments."""
+        for (start, first), (end, second) in pairwise(self.trail):
+            step, change = end - start, second - first
+            expected = exact.times(hessian, step)
+            if (bend := exact.dot(step, change)) > 0 and (assumed := exact.dot(step, expected)) > 0:
+                hessian = hessian + np.outer(change, change) / bend
+                hessian -= np.outer(expected, expected) / assumed
+        return hessian
 
 
 def sums(keys: RegressionKeys, wanted: bool) -> tuple[type[Sum[Any]], ...]:

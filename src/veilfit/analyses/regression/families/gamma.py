@@ -73,6 +73,7 @@ class Gamma(glm.LogLinear):
                 "dispersion. Check how it is coded, or use fewer terms."
             )
         shape = weight / deviance
+        # Final figure.
         each = shape * (math.log(shape) - 1) - math.lgamma(shape) - 0.5
         glm.write_deviances(fit, result, weight * each - fit.pooled.total("log outcome"), others=1)
         if not self.keys.penalized:

@@ -42,6 +42,7 @@ class NegbinResult(RegressionResult, kw_only=True):
 
 class Negbin(glm.Counting):
     extras, result_type, totals_at_fit = ("overdispersion",), NegbinResult, ("deviance",)
+    convex = False
 
     def __init__(self, keys: GlmKeys, dictionary: Dictionary) -> None:
         super().__init__(keys, dictionary)

@@ -102,10 +102,13 @@ class _InOrder(Objective):
 class OrdinalView(RegressionView[OrdinalResult]):
     title, ratio, result_type = "Ordinal logistic regression", "Odds ratio", OrdinalResult
 
-    def outcome(self) -> str:
+    @property
+    def _levels(self) -> list[str]:
         column = self.keys["formula"].partition("~")[0].strip().strip("`")
-        order = " < ".join(self.labels.level(column, level) for level in self.result.levels or ())
-        return f"{super().outcome()} ({order})"
+        return [self.labels.level(column, level) for level in self.result.levels or ()]
+
+    def outcome(self) -> str:
+        return f"{super().outcome()} ({' < '.join(self._levels)})"
 
     def own_notes(self) -> Iterator[str]:
         yield "An odds ratio above 1 favours the higher levels, at every threshold alike."
@@ -115,7 +118,9 @@ class OrdinalView(RegressionView[OrdinalResult]):
 
     def own_tables(self) -> list[TextTable]:
         title = "Thresholds, as log-odds of the lower levels"
-        return [estimates_table("thresholds", title, "Threshold", self.result.thresholds or {})]
+        names, cuts = map("|".join, pairwise(self._levels)), self.result.thresholds or {}
+        labelled = dict(zip(names, cuts.values(), strict=True))
+        return [estimates_table("thresholds", title, "Threshold", labelled)]
 
     def predict(self, rows: "pd.DataFrame", type: str | None, times: Any) -> Any:
         import pandas as pd

@@ -52,7 +52,7 @@ _LEAST_SLOPE = 1e-3
 
 
 class ParametricKeys(RegressionKeys):
-    knots: Annotated[list[Positive], Field(min_length=3, max_length=MOST_DF + 1)] | None = None
+    knots: Annotated[list[Positive], Field(min_length=2, max_length=MOST_DF + 1)] | None = None
     df: Annotated[int, Field(ge=1, le=MOST_DF)] | None = None
     times: Annotated[list[Positive], Field(min_length=1, max_length=100)] | None = None
 
@@ -119,7 +119,7 @@ def spline_terms(x: Floats, knots: Floats, derivative: bool = False) -> Floats:
 class Parametric(Family):
     """A basis's fixed numbers are the mean and SD of log time, and then the knots as times."""
 
-    result_type, other_sums = ParametricResult, (EventsBetween,)
+    result_type, other_sums, convex = ParametricResult, (EventsBetween,), False
 
     def lay_out(self, keys: Any, dictionary: Dictionary) -> Layout:
         layout = Layout(keys.expanded, dictionary, keys.role_columns)
@@ -147,9 +147,12 @@ class Parametric(Family):
         def weighted(rows: Design, values: Floats) -> Floats:
             return values * rows.roles.get("weights", 1)
 
+        def log_time(rows: Design) -> Floats:
+            return np.log(rows.responses["time"])
+
         return super().summaries() | {
             "time": lambda rows: rows.responses["time"],
-            "log time": lambda rows: np.log(rows.responses["time"]),
+            "log time": log_time,
             "outcome": lambda rows: weighted(rows, rows.responses["event"]),
             "at risk": lambda rows: weighted(
                 rows, rows.responses["time"] - rows.responses.get("start", 0)
@@ -189,10 +192,11 @@ class Parametric(Family):
         centre, scale = pooled.summaries["log time"]
         if scale < 1e-9:
             raise AnalysisRefused('Every usable row has the same time. Use model = "logistic".')
-        knots = np.array(self.keys.knots or [], np.float64)
-        if not len(knots) and len(self.extras) > 2:
-            knots = yield from self._find_knots(pooled, centre, scale)
-        if len(knots):
+        knots = np.zeros(0)
+        if len(self.extras) > 2:
+            knots = np.array(
+                self.keys.knots or (yield from self._find_knots(pooled, centre, scale)), np.float64
+            )
             yield from self._require_events_between(knots, pooled.min_cell)
         return basis.but(fixed=np.concatenate([[centre, scale], knots]))
 
@@ -209,7 +213,13 @@ class Parametric(Family):
             cuts = exact.exp((low[:, None] + width * np.arange(1, _PARTS)).ravel())
             below = yield from ask(EventsBetween(np.zeros(len(cuts)), cuts))
             low += width * np.count_nonzero(below.reshape(len(ranks), -1) < ranks[:, None], axis=1)
-        return np.array([float(f"{knot:.3g}") for knot in exact.exp(low + width)])
+        knots = np.array([float(f"{knot:.3g}") for knot in exact.exp(low + width)])
+        if len(tied := knots[1:][np.diff(knots) <= 0]):
+            raise AnalysisRefused(
+                f"So many events share a time that two knots fall at {tied[0]:g}. Lower df, or "
+                "give knots."
+            )
+        return knots
 
     def _require_events_between(self, knots: Floats, min_cell: int) -> Lead[None]:
         people = yield from ask(EventsBetween(knots[:-1], knots[1:]))
@@ -305,11 +315,12 @@ class ParametricView(RegressionView[ParametricResult]):
 
     def own_sentences(self) -> Iterator[str]:
         if knots := self.result.knots:
-            places = [*map(numbers.plain, knots[:-1]), survival.duration(self, knots[-1])]
+            # Commas would read as those of the thousands.
+            places = "; ".join(map(numbers.plain, knots[:-1]))
             chosen = "" if self.keys.get("knots") else ", near centiles of the event times"
             yield (
                 "The log cumulative hazard was a natural cubic spline in log time, with knots at "
-                f"{listing(places, MOST_DF + 1)}{chosen}."
+                f"{places} and {survival.duration(self, knots[-1])}{chosen}."
             )
         if survival.has_late_entry(self):
             yield "Each row was at risk from its start time."
@@ -317,8 +328,10 @@ class ParametricView(RegressionView[ParametricResult]):
     @property
     def _typical(self) -> str:
         at = self.result.baseline.at if self.result.baseline else {}
-        values = [f"{self.labels.term(term)} = {x:.4g}" for term, x in at.items()]
-        return f" at {listing(values)}" if values else ""
+        values = [f"{self.labels.term(term)} = {x:.4g}" for term, x in at.items() if x]
+        if len(values) < len(at):
+            values.append(f"{'other' if values else 'all'} terms at zero or their reference level")
+        return f" with {listing(values)}" if values else ""
 
     def own_tables(self) -> list[TextTable]:
         header = [survival.time_label(self), "Survival" + " (95% CI)" * self.has_intervals]
@@ -332,11 +345,11 @@ class ParametricView(RegressionView[ParametricResult]):
     def own_charts(self) -> list[Chart]:
         if not (baseline := self.result.baseline) or None in baseline.survival:
             return []
-        limits = ", with 95% confidence intervals" * self.has_intervals
+        limits = " Bars are 95% confidence intervals." * self.has_intervals
         return [
             Chart(
                 "baseline",
-                f"The model's survival{self._typical}{limits}.",
+                f"The model's survival{self._typical}.{limits}",
                 partial(self._draw, baseline),
             )
         ]
