@@ -37,6 +37,13 @@ _EXACT_ONLY = {
     "screen": ("cox", _SURVIVAL + "x + z + w", {"screen": 2}),
     "weights": ("poisson", "count ~ x + offset(log(time))", {"weights": "weight"}),
     "refused": ("logistic", "I(x > 3.9) ~ z", {}),
+    "gamma": ("gamma", "time ~ x + arm", {}),
+    "negbin": ("negbin", "count ~ z + arm", {}),
+    "ordinal": ("ordinal", "arm ~ x + y", {}),
+    "multinomial": ("multinomial", "arm ~ y + sex", {}),
+    "weibull": ("parametric", _SURVIVAL + "x + arm", {}),
+    "spline": ("parametric", "Surv(I(time / 4), time, event) ~ x + sex", {"df": 2}),
+    "firth": ("logistic", "event ~ x + sex", {"firth": True}),
 }
 _PLUGINS = {
     "probit": ("custom", "event ~ x + z", {"plugin": "probit"}),
