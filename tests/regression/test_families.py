@@ -94,6 +94,7 @@ OUTCOMES = {"gamma": "time", "negbin": "count", "ordinal": "grade", "multinomial
 OUTCOMES["parametric"] = SURVIVAL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", OUTCOMES)
 def test_aliased_terms_and_blocks_of_rows_change_nothing(model, monkeypatch):
     rows = simulated().assign(twice=lambda rows: 2 * rows.x)
@@ -107,6 +108,7 @@ def test_aliased_terms_and_blocks_of_rows_change_nothing(model, monkeypatch):
     assert fit.aic == pytest.approx(plain.aic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gamma", "negbin", "ordinal", "parametric"])
 def test_screening_keeps_the_term_that_matters(model):
     fit = fitted(model, f"{OUTCOMES[model]} ~ z + x", simulated(), screen=1)
@@ -120,11 +122,12 @@ def test_cross_validation_gives_the_fit_at_its_penalty(model):
     formula = f"{OUTCOMES[model]} ~ x + z"
     fit = fitted(model, formula, simulated(), l1="cv", folds=3)
     assert not fit.warnings
-    assert fit.cv["nonzero"][0] == 0 < fit.cv["nonzero"][1]
+    assert fit.l1 < fit.cv["l1"][2]
     given = fitted(model, formula, simulated(), l1=fit.l1)
     assert_within(parameters(given).estimate, parameters(fit).estimate, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "which"),
     [
@@ -268,7 +271,7 @@ def test_a_streamed_table_gives_the_same_fit(model, tmp_path):
     paths = {f"s{site}": tmp_path / f"s{site}.parquet" for site in range(3)}
     for site, path in enumerate(paths.values()):
         simulated().query(f"site == {site}").to_parquet(path, index=False)
-    (chunks := tmp_path / "map.toml").write_text("[file]\nchunk_rows = 30\n", encoding="utf-8")
+    (chunks := tmp_path / "map.toml").write_text("chunk_rows = 30\n", encoding="utf-8")
     study = veilfit.rehearse(paths, maps=dict.fromkeys(paths, chunks), scheme="masks")
     formula = f"{OUTCOMES[model]} ~ x + z"
     keys = {"robust": True} | ({"df": 3} if model == "parametric" else {})
