@@ -74,6 +74,8 @@ class Undeclared(Scaled, frozen=True):
 class Toy(Model):
     """Its rows are a matrix."""
 
+    checked = False
+
     def __init__(self, lead=None, most=100):
         self.sizes, self.most = {"columns": COLUMNS}, most
         self.with_halves([Scaled], lambda model, inputs: lead)
