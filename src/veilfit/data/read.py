@@ -120,8 +120,8 @@ def _named_columns(analysis: AnalysisKeys) -> tuple[list[str], bool]:
 
 def _category_orders(frame: pd.DataFrame) -> dict[str, list[object]]:
     return {
-        str(name): kind.categories.tolist()
-        for name, kind in frame.dtypes.items()
+        str(frame.columns[place]): kind.categories.tolist()
+        for place, kind in enumerate(frame.dtypes.tolist())
         if isinstance(kind, pd.CategoricalDtype)
     }
 

@@ -23,6 +23,8 @@ Pair = tuple[RowSet, RowSet]
 
 def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[Pair]]:
     """By analysis: each of its sets of rows, with each earlier analysis's that shares a column."""
+    if len(columns) == 1:
+        return {analysis: [] for analysis in columns}
     users: dict[str, list[RowSet]] = defaultdict(list)
     pairs: dict[int, list[Pair]] = {}
     for analysis, sets in sorted(columns.items()):
