@@ -131,7 +131,7 @@ def _saturated_loss(y: Floats, alpha: float) -> Floats:
     value = poisson + np.log1p(alpha * y) / 2 - own[0]
     slope = y * shrink / 2 - own[1] * shrink**2
     twice = 2 * y * own[1] * shrink**3 - own[2] * shrink**4 - (y * shrink) ** 2 / 2
-    return np.array([value, slope, twice]) + whole
+    return np.asarray(np.array([value, slope, twice]) + whole)
 
 
 def _log_rest(u: Floats) -> Floats:
