@@ -34,6 +34,7 @@ def test_a_formula_without_a_plan_prints_a_table():
     assert "no 'inst'" in done.stderr
 
 
+@pytest.mark.slow
 def test_json_out_and_the_saved_plan_agree(run, tmp_path):
     printed = json.loads(run("--json", "--out", "out", "--save-plan", "saved.toml").stdout)
     assert printed == json.loads((tmp_path / "out" / "result.json").read_text())

@@ -128,6 +128,7 @@ def ods(export, *rows):
     return archive(export.folder / "site.ods", members)
 
 
+@pytest.mark.slow
 def test_an_open_document_sheet(export):
     one = '<table:table-cell office:value-type="float" office:value="1" {}/>'.format
     path = ods(export, one("") + one('table:number-rows-spanned="2"'), one(""), one(""))

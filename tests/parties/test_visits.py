@@ -120,7 +120,7 @@ def test_a_refusal_is_logged_once_and_reaches_the_lead(group):
     for path in group.mailbox.glob("*from-lead*"):
         path.unlink()
     for _ in range(2):
-        group.visit("s1", status=2).says("does not allow the query")
+        group.visit("s1", status=2).says("Refused round 4")
     assert [entry.get("kind") for entry in group.log("s1")].count("Refusal") == 1
     group.visit("lead", status=2).says("site 's1' refused")
     group.do("lead", "study", "status", group.study).says("site 's1' refused")
@@ -131,13 +131,11 @@ def test_a_refusal_is_logged_once_and_reaches_the_lead(group):
     assert group.finish()["analyses"] == group.rehearsed()
 
 
-@pytest.mark.parametrize("result", [b"\xff", b"[]", b'{"format": 1, "analyses": {"fit": 3}}', None])
-def test_a_result_that_is_not_this_studys_is_not_shown(group, result):
+def test_a_result_that_comes_too_early_is_not_shown(group):
     group.begin().trips(2)
-    if result is None:
-        result = group.do("lead", "try", group.plan, *map(group.data, SITES), "--json").out.encode()
+    result = group.do("lead", "try", group.plan, *map(group.data, SITES), "--json").out.encode()
     as_lead(group, Outcome(result), 9)
-    assert not group.visit("s0", status=2).says("The lead's result").out
+    assert not group.visit("s0", status=2).says("Refused round 9").out
 
 
 @pytest.mark.slow

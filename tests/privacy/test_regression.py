@@ -143,6 +143,7 @@ def test_a_model_without_an_intercept_is_fitted_through_zero():
     assert (np.abs(found.estimate - exact.params.to_numpy()) < 0.08 * exact.bse.to_numpy()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["newton", "admm"])
 @pytest.mark.parametrize("standardize", [True, False])
 def test_a_ridge_fit_makes_the_penalised_score_zero(solver, standardize):
@@ -225,6 +226,7 @@ def audited(name, **options):
     return audit(frames, kind, columns=COLUMNS, epsilon=20, same_work=True, **keys | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["logistic", "start-stop", "admm, own scale"])
 def test_a_short_audit_passes(name):
     assert audited(name, people=8, runs=2) > 0.01

@@ -1,5 +1,7 @@
 """In a checked study a site answers only what it derives itself, from totals that it has proved."""
 
+from functools import partial
+
 import msgspec
 import numpy as np
 import pytest
@@ -204,6 +206,12 @@ def test_an_altered_result_is_refused(change, monkeypatch):
     assert study.send(lambda outcome: outcome, site=1) is None
     monkeypatch.setattr(replay, "require_result", lambda *_: None)
     assert study.send(alter) is None
+
+
+def test_a_damaged_result_is_refused():
+    study = Interception(TWINS[:1], round=None, kind=Outcome)
+    for damaged in (b"\xff", b"[]", b'{"format": 1, "analyses": {"first": 3}}'):
+        assert study.send(partial(replace, result_json=damaged)).reason is Reason.RESULT
 
 
 def test_sites_are_sent_only_the_totals_that_they_need():

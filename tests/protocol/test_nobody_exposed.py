@@ -98,7 +98,8 @@ def test_no_step_of_a_shared_baseline_covers_a_few_people(tapped, formula, keys)
     fit("cox", rows, formula, baseline="shared", grid={"step": 1, "end": 30}, **keys)
     (census,) = (total for query, total in tapped if isinstance(query, RiskSetTotals))
     # At coefficients of zero, a sum of risks is a number of people.
-    events = fixed.decode_counts(census[: -tags.COUNT]).reshape(4, -1, 31)[0]
+    census = census[: -tags.COUNT]
+    events = fixed.decode_counts(census).reshape(4, -1, 31)[0]
     at_risk, dying = fixed.decode(census).round().reshape(4, -1, 31)[2:]
     assert events.sum() > 150 and (events == dying).all()
     for risk, died in zip(at_risk, dying, strict=True):

@@ -24,7 +24,9 @@ def point(time, event, x, beta, efron=True, strata=None):
 
 @pytest.mark.parametrize("r", from_r("cox"), ids=lambda r: f"{r['ties']} {r['formula']}")
 def test_equals_r(r):
-    fit = veilfit.rehearse(DATA / "lung.csv", "inst").cox(r["formula"], ties=r["ties"])
+    fit = veilfit.rehearse(DATA / "lung.csv", "inst", scheme="masks").cox(
+        r["formula"], ties=r["ties"]
+    )
     table = fit.summary()[["estimate", "se", "lower", "upper", "p"]]
     assert table.to_numpy() == pytest.approx(np.array(r["terms"]), rel=1e-6)
     assert (fit.n, fit.events, fit.loglik) == pytest.approx((r["n"], r["events"], r["loglik"]))

@@ -69,6 +69,7 @@ def test_the_error_curve_equals_scikit_learns(dealt, solver):
     assert solver or entry["rounds"] <= 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_coxs_error_is_the_partial_likelihood_that_a_fold_adds(dealt, shared):
     rows = trial()
@@ -112,6 +113,7 @@ def test_screening_keeps_the_intercept_and_the_strongest_term(model):
     assert list(entry["coefficients"]) == ["Intercept", "x"]
 
 
+@pytest.mark.slow
 def test_1se_takes_the_largest_penalty_within_one_standard_error():
     rows = trial()
     least, entry = (fit("linear", rows, l1=rule, folds=4) for rule in ("cv", "1se"))
@@ -137,6 +139,7 @@ def test_the_path_starts_from_the_unpenalized_terms_and_screening_keeps_them():
     assert entry["cv"]["nonzero"][:2] == [1, 2] and entry["path"]["x"][0] == 0
 
 
+@pytest.mark.slow
 def test_screening_within_folds_usually_keeps_nothing_of_shuffled_outcomes():
     """Screened once on all rows, the best 5 of 200 columns of noise would seem to predict."""
     rng, kept = np.random.default_rng(0), []

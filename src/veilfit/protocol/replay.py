@@ -50,7 +50,7 @@ def require_result(agenda: Agenda, result_json: bytes, unfollowed: Sequence[int]
         result = msgspec.json.decode(result_json, type=dict[str, Any])
         entries = msgspec.convert(result.pop("analyses", None), dict[str, dict[str, Any]])
     except (msgspec.DecodeError, msgspec.ValidationError, RecursionError):
-        raise Refuse(Reason.MALFORMED) from None
+        raise Refuse(Reason.RESULT) from None
     # A site follows only some of the rounds, and may run another release.
     leads_own = {key: result.get(key) for key in ("rounds", "veilfit")}
     heading = msgspec.json.decode(msgspec.json.encode(agenda.heading())) | leads_own

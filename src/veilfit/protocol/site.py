@@ -250,13 +250,13 @@ class Site:
     def _answer(self, state: SiteState, gate: Gate, ask: Ask) -> tuple[SiteState, Reply]:
         if not ask.queries:
             raise Refuse(Reason.MALFORMED)
+        replay.require_queries(self.derive(gate, state.totals), ask.queries, state.unfollowed)
         analyses, reply = list(state.analyses), Reply(None)
         # Every query is admitted before any row is read.
         for index, data in sorted(ask.queries.items()):
             reply.queries[index], progress = self._admit(gate, index, data)
             transcript = _chain(progress.transcript, state.round, data)
             analyses[index] = replace(progress, transcript=transcript)
-        replay.require_queries(self.derive(gate, state.totals), ask.queries, state.unfollowed)
         masked, owed, unfollowed = [], [], list(state.unfollowed)
         for index, queries in reply.queries.items():
             model, kept = self.study.models[index], dict(analyses[index].kept)

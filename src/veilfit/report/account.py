@@ -60,7 +60,8 @@ def account(result: Document) -> Iterator[str]:
     if checked := [view.name for view in exact if view.result.checked]:
         yield (
             f"In {_names(checked)}, every site was sent each total, proved it to be the true one, "
-            "and derived each query and the result for itself."
+            "and derived each query for itself. A site keeps the result only if it derives the "
+            "same one."
         )
     if rest := [view.name for view in exact if view.name not in steered + checked]:
         yield (

@@ -1,6 +1,6 @@
 """Weibull's model, and Royston and Parmar's: log cumulative hazard = s(log time) + x beta.
 
-s is a line, or a natural cubic spline. All sites share it, and no total is opened for a time step.
+s is a line, or a natural cubic spline. All sites share it, and time is not cut into steps.
 """
 
 import math
@@ -85,7 +85,10 @@ class ParametricResult(RegressionResult, kw_only=True):
 
 
 class EventsBetween(Sum[Ints], frozen=True):
-    opens = "how many people have an event between times that place, or are, the spline's knots"
+    opens = (
+        "how many people have an event between times that place, or are, the spline's knots; "
+        "neighbouring counts can place one event's time"
+    )
     total = Counts("spans")
     after: Annotated[Floats, Reals("spans")]
     until: Annotated[Floats, Reals("spans")]
@@ -97,6 +100,8 @@ class EventsBetween(Sum[Ints], frozen=True):
 
     def admit(self, model: Regression, asked: Memory) -> None:
         require(len(self.after) <= len(model.likelihood.extras) * _PARTS)
+        if knots := model.likelihood.keys.knots:
+            require(self.after.tolist() == knots[:-1] and self.until.tolist() == knots[1:])
 
     def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Ints:
         time, event = (rows.design.responses[role] for role in ("time", "event"))
@@ -203,6 +208,11 @@ class Parametric(Family):
     def _find_knots(self, pooled: Pooled, centre: float, scale: float) -> Lead[Floats]:
         """Near the centiles of the event times, and rounded to three digits."""
         people, spans = pooled.counts.people_with_event, len(self.extras) - 1
+        if people < 2 * pooled.min_cell * spans:
+            raise AnalysisRefused(
+                f"df = {spans} needs {2 * pooled.min_cell * spans} people with an event, to keep "
+                "min_cell of them between and beyond its knots. Lower df."
+            )
         outer = min(max(_OUTER_CENTILE * people, pooled.min_cell), people / spans / 2)
         ranks = (np.arange(spans + 1) * people / spans).clip(outer, people - outer)
         # By Chebyshev's inequality, fewer than `outer` rows lie further out.
@@ -224,10 +234,14 @@ class Parametric(Family):
     def _require_events_between(self, knots: Floats, min_cell: int) -> Lead[None]:
         people = yield from ask(EventsBetween(knots[:-1], knots[1:]))
         if len(few := np.flatnonzero(people < min_cell)):
-            way_on = "Move or remove a knot" if self.keys.knots else "Lower df"
+            # Knots that were found would be the times of those few.
+            where = "two of the knots. Lower df"
+            if self.keys.knots:
+                where = (
+                    f"the knots at {knots[few[0]]:g} and {knots[few[0] + 1]:g}. Move or remove one"
+                )
             raise AnalysisRefused(
-                f"Fewer than min_cell = {min_cell} people have an event between the knots at "
-                f"{knots[few[0]]:g} and {knots[few[0] + 1]:g}. {way_on}."
+                f"Fewer than min_cell = {min_cell} people have an event between {where}."
             )
 
     def null_start(self, basis: Basis, pooled: Pooled) -> Floats:
