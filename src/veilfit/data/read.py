@@ -113,6 +113,7 @@ def _named_columns(analysis: AnalysisKeys) -> tuple[list[str], bool]:
     with suppress(PlanError):
         response, right = syntax.parse(analysis.formula)
         names = [*columns_of([response, right]), *analysis.role_columns.values()]
+        names += analysis.further_columns
         whole = analysis.predictors is not None or not has_dot(right)
         return [*names, *(analysis.predictors or ())], whole
     return [], True

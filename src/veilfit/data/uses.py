@@ -20,7 +20,7 @@ class Uses:
 
     def add(self, analysis: FormulaKeys) -> None:
         formula = analysis.expanded
-        self.columns |= dict.fromkeys(formula.columns)
+        self.columns |= dict.fromkeys([*formula.columns, *analysis.further_columns])
         self.factors.update(formula.factor_columns)
         self.factors.update(analysis.category_columns)
         terms = [*formula.variables, *formula.strata, *formula.offsets]

@@ -43,6 +43,11 @@ class FormulaKeys(AnalysisKeys):
         return []
 
     @property
+    def further_columns(self) -> list[str]:
+        """The columns that the analysis reads besides those of its formula and its roles."""
+        return []
+
+    @property
     def expanded(self) -> Formula:
         formula = expand(self.formula, None if self.predictors is None else tuple(self.predictors))
         if formula.trials and (

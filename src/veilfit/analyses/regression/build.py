@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from veilfit.analyses.kind import Kind
+from veilfit.analyses.regression.exposure import require_exposure
 from veilfit.analyses.regression.family import Family
 from veilfit.analyses.regression.keys import RegressionKeys
 from veilfit.analyses.regression.lead import lead
@@ -29,6 +30,8 @@ def _build(
     make: Callable[[Any, Dictionary], Family], keys: RegressionKeys, plan: Plan
 ) -> Regression:
     family = make(keys, plan.columns)
+    if keys.exposure is not None:
+        require_exposure(family.layout, keys.exposure)
     if keys.solver == "admm" and (family.extras or family.predictors > 1):
         raise PlanError(
             f'A {keys.model} model is fitted by Newton\'s method. Remove solver = "admm".'

@@ -22,6 +22,7 @@ class RegressionKeys(FormulaKeys):
     max_iterations: Annotated[int, Field(ge=1, le=100_000)] | None = None
     weights: str | None = None
     robust: bool | None = None
+    exposure: str | None = None
 
     @field_validator("l1", mode="before")
     @classmethod
