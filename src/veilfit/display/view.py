@@ -151,6 +151,11 @@ class View(Generic[R]):
             )
 
     @property
+    def names_sites(self) -> bool:
+        """Whether the analysis opens each site's own figures."""
+        return bool(self.keys.get("by_site")) or self.keys.get("validate") == "sites"
+
+    @property
     def min_cell(self) -> int:
         return int(self.plan["rules"]["min_cell"])
 

@@ -1,4 +1,7 @@
-"""The approval page, as plain data. What needs most care comes last, next to the question."""
+"""The approval page, as plain data. What needs most care comes last, next to the question.
+
+Only leave to name sites comes first, since it changes the promise that the rest describes.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -57,7 +60,9 @@ def approval_page(
     study: Study, key: str, terms: Terms, checked: Checked, account: Account, aliases: list[str]
 ) -> list[Section]:
     """`account` leaves this study out. `aliases` are other names that the data has had."""
+    named = list(_site_results(study))
     return [
+        *([Section("YOUR SITE'S OWN RESULTS MAY BE SHOWN, BY NAME", named)] if named else []),
         Section("The study", list(_parties(study, key, terms))),
         Section("Your data", list(_data(study, terms, checked))),
         Section("What each analysis opens", list(_analyses(study, checked))),
@@ -73,6 +78,22 @@ def approval_page(
             ],
         ),
     ]
+
+
+def _site_results(study: Study) -> Iterator[str]:
+    if not study.plan.rules.allow_site_results:
+        return
+    yield "The plan sets allow_site_results. Without it, only totals over sites are opened."
+    if not (naming := [model for model in study.models if model.names_sites]):
+        yield "None of its analyses makes use of that."
+        return
+    yield (
+        f"In {_names(naming)}, the lead and every other site see your site's own figures, and the "
+        "result gives them under your name, for whoever reads it:"
+    )
+    kinds = [kind for model in naming for kind in model.allowance if kind.names_sites]
+    yield from dict.fromkeys(f"- {kind.opens}" for kind in kinds)
+    yield "The rules apply to your site's own counts. Where it is below them, that is shown."
 
 
 def _exact_risks(study: Study) -> Iterator[str]:
@@ -119,8 +140,10 @@ def _data(study: Study, terms: Terms, checked: Checked) -> Iterator[str]:
 
 def _analyses(study: Study, checked: Checked) -> Iterator[str]:
     sampled = any(getattr(analysis, "participation", 1) < 1 for analysis in study.plan.analysis)
+    named = any(model.names_sites for model in study.models)
+    start = "Besides the sites' own results, the" if named else "The"
     yield (
-        f"The lead sees only totals over {'all sites or a sample' if sampled else 'all sites'}. "
+        f"{start} lead sees only totals over all sites{' or a sample' * sampled}. "
         "Every site sees the queries, which can hold pooled figures, and the result."
     )
     if checked_models := [model for model in study.models if model.checked]:
@@ -180,6 +203,11 @@ def _rules(rules: Rules) -> Iterator[str]:
                 "allow_subsets",
                 rules.allow_subsets > usual.allow_subsets,
                 "a total may leave sites out, and subtraction can then expose yours",
+            ),
+            (
+                "allow_site_results",
+                rules.allow_site_results > usual.allow_site_results,
+                "your site's own results may be shown, by name",
             ),
             (
                 "sites_check",

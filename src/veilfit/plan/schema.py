@@ -27,6 +27,7 @@ class Rules(Section):
     max_terms_per_row: Positive = 0.33
     allow_subsets: bool = False
     sites_check: bool = True
+    allow_site_results: bool = False
 
 
 class Plan(BudgetKeys):

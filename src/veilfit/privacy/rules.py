@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from veilfit.common.errors import AnalysisRefused, listing
+from veilfit.common.errors import AnalysisRefused, PlanError, listing
 from veilfit.data.counting import UNCOUNTED, CountedCells, count_people
 from veilfit.data.design import Design
 from veilfit.plan.schema import Rules
@@ -43,6 +43,15 @@ def require_sites(sites: int, rules: Rules, what: str = "have a usable row") -> 
         raise TooFewSites(
             f"min_sites asks for {rules.min_sites} sites, and {sites} {what}. With fewer, a site "
             "could take its own numbers from a total and read the rest. Add a site."
+        )
+
+
+def require_site_results(rules: Rules, key: str) -> None:
+    """`key` is what asks for them, as the plan has it."""
+    if not rules.allow_site_results:
+        raise PlanError(
+            f"{key} opens each site's own figures, by name, and stewards must agree to that. Set "
+            "allow_site_results = true under [rules], and every approval page will show it first."
         )
 
 

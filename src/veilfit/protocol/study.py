@@ -111,6 +111,7 @@ class Study(StudyRecord):
         self.models = catalogue.build(self.plan)
         for analysis, model in zip(self.plan.analysis, self.models, strict=True):
             with blamed_on(analysis):
+                model.set_roster(self.site_names)
                 model.check_roster(len(self.sites))
 
     def of_analysis(self, index: int | None) -> str:

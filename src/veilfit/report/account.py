@@ -24,6 +24,7 @@ _RULES = {
     "max_terms_per_row": "Most terms for each row",
     "allow_subsets": "Totals over some of the sites, without noise",
     "sites_check": "Sites derive the queries of exact analyses",
+    "allow_site_results": "Each site's own results, by name",
 }
 
 
@@ -44,6 +45,11 @@ def account(result: Document) -> Iterator[str]:
         "and coefficients. Whoever carries the messages sees the roster, and each message's "
         "sender, size and time."
     )
+    if named := [view.name for view in exact if view.names_sites]:
+        yield (
+            f"The plan sets allow_site_results, and in {_names(named)} the totals give each site's "
+            "own figures, by name, to the lead and to every site."
+        )
     if exact:
         yield (
             "Before any statistic comes the gate, whose counts are sealed by masks alone and are "

@@ -26,6 +26,8 @@ def _study(result: Document) -> str:
             f"site sent sums sealed by {seal}, and only totals across sites were opened, in "
             f"{rounds}."
         )
+    if any(view.names_sites and view.entry["opened"] for view in views(result).values()):
+        said += " The plan allowed each site's own results to be opened too, by name."
     if "demo" in result:
         return f"{said} A demo makes several runs; one has the fingerprint {result['fingerprint']}."
     return f"{said} The study's fingerprint is {result['fingerprint']}."

@@ -58,6 +58,8 @@ class Model(Generic[Rows]):
     width = 1
     # After the gate, for the approval page.
     usual_rounds = 1
+    # In the roster's order. `set_roster` gives them before any round.
+    site_names: Sequence[str] = ()
 
     allowance: dict[type[Sum[Any]], int]
     lead: Callable[[Inputs], Lead[Any]]
@@ -105,6 +107,15 @@ class Model(Generic[Rows]):
     def cautions(self) -> list[str]:
         """What a steward should know before approving, beyond what the sums open."""
         return []
+
+    @property
+    def names_sites(self) -> bool:
+        """Whether it opens a named site's own figures."""
+        return any(kind.names_sites for kind in self.allowance)
+
+    def set_roster(self, names: Sequence[str]) -> None:
+        self.site_names = list(names)
+        self.sizes = self.sizes | {"roster": len(names)}
 
     def check_roster(self, sites: int) -> None:
         """Raises PlanError if the analysis cannot run with this many sites."""

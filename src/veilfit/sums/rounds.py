@@ -167,6 +167,7 @@ class Inquiry:
 def run_in_clear(model: Model[Any], sites: Sequence[Any]) -> dict[str, Any]:
     """The same rounds without sealing, for forecasts. `sites` are as `model.prepare` gives them."""
     gate = None
+    model.set_roster([str(number) for number in range(1, len(sites) + 1)])
     if model.gated:
         usable = [len(rows) > 0 for rows in sites].count(True)
         gate = model.pass_gate(usable, fixed.total(list(map(model.gate_counts, sites))))

@@ -48,6 +48,8 @@ class Sum(msgspec.Struct, Generic[T], tag=True, frozen=True, forbid_unknown_fiel
     total: ClassVar[Any]
     # Whether the total is kept from the sites. No query may follow, and the result is unchecked.
     lead_alone: ClassVar[bool] = False
+    # Whether the total shows, or lets anyone work out, a named site's own figures.
+    names_sites: ClassVar[bool] = False
     failure: ClassVar[str] = (
         "A site could not compute its part of a total. Its steward has been told why. "
         "Very large values or offsets are the usual cause."
