@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from veilfit.analyses.km import curves
-from veilfit.analyses.km.result import Curve, KmResult, Median
+from veilfit.analyses.km import curves, restricted_mean
+from veilfit.analyses.km.result import Curve, KmResult, Median, RestrictedMean
 from veilfit.analyses.km.sums import KaplanMeier, Steps
 from veilfit.analyses.steps import late_entrants, late_entrants_note, lost_events_refusal
 from veilfit.common.arrays import Bools, Ints
@@ -61,6 +61,7 @@ def lead(model: KaplanMeier, inputs: Inputs) -> Lead[KmResult]:
         events=None if withheld else int(table.events.sum()),
         curves=found,
         logrank=None if withheld or total.dependent else test,
+        rmst_differences=restricted_mean.differences(found, model.names, model.shape[1]),
         stratified_by=model.stratified_by,
         merged=bool(merged),
         late_entrants_left_out=late_entrants(total.late_entrants, min_cell),
@@ -95,6 +96,12 @@ def _curve(model: KaplanMeier, table: LifeTable, independent: bool) -> Curve:
         **found.listed(ends),
     )
     curve.at = curve.tabulated(model.grid.times[model.tabulated].tolist())
+    step, counts = model.grid.step, (table.at_risk.astype(float), events.astype(float))
+    curve.rmst = restricted_mean.restricted_mean(*counts, step, independent)
+    if not len(ends):
+        curve.rmst = RestrictedMean()
+    elif len(ends) < model.grid.steps:
+        curve.rmst = restricted_mean.rounded(curve.rmst, curve, step, least)
     return curve
 
 

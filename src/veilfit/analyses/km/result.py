@@ -14,6 +14,24 @@ class Median(msgspec.Struct):
     upper: Figure = None
 
 
+class RestrictedMean(msgspec.Struct):
+    estimate: Figure = None
+    se: Figure = None
+    lower: Figure = None
+    upper: Figure = None
+    # Of a merged curve: the estimate is the nearest multiple of this.
+    rounding: Maybe[float] = UNSET
+
+
+class MeanDifference(msgspec.Struct):
+    reference: str
+    estimate: Figure = None
+    se: Figure = None
+    lower: Figure = None
+    upper: Figure = None
+    p: Figure = None
+
+
 class AtTimes(Part):
     """`at_risk` counts those in the step that starts at each time."""
 
@@ -32,6 +50,7 @@ class Curve(AtTimes):
     n: int | None
     median: Median
     at: AtTimes | None = None
+    rmst: RestrictedMean | None = None
 
     def tabulated(self, times: Sequence[float]) -> AtTimes:
         """Null past the follow-up, and inside a merged step in which the curve falls."""
@@ -57,6 +76,7 @@ class KmResult(Result, kw_only=True):
     noise_sd: float | None = None
     curves: dict[str, Curve]
     logrank: Test | None
+    rmst_differences: dict[str, MeanDifference] = {}
     stratified_by: list[str]
     merged: bool
     late_entrants_left_out: Maybe[int] = UNSET

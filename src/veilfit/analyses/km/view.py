@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from veilfit.analyses.km import restricted_mean_view
 from veilfit.analyses.km.chart import survival_chart
 from veilfit.analyses.km.result import AtTimes, Curve, KmResult
 from veilfit.display import numbers, survival
@@ -35,6 +36,7 @@ class KmView(View[KmResult]):
             yield "Survival was estimated by the Kaplan-Meier method, with Greenwood's variance."
         if result.logrank:
             yield f"Groups were compared by the log-rank test{self._strata_clause}."
+        yield from restricted_mean_view.sentences(self)
         yield survival.grid_sentence(self)
         if result.merged:
             yield f"Steps with counts below {self.min_cell} were merged in the curves."
@@ -64,7 +66,8 @@ class KmView(View[KmResult]):
         return table
 
     def tables(self) -> list[TextTable]:
-        return [table for table in (self._medians(), self._by_time()) if table.rows]
+        tables = self._medians(), self._by_time(), restricted_mean_view.table(self)
+        return [table for table in tables if table.rows]
 
     def charts(self) -> list[Chart]:
         return survival_chart(self, self.result, self.tabulated())
