@@ -11,14 +11,26 @@ from parties.every_model import PLANS, site_frames
 import veilfit
 from veilfit.analyses import build_models, parse_plan
 from veilfit.data.sites import site_tables
+from veilfit.plan.sources import SOURCE_MODELS
 from veilfit.sums import rounds
 
 SOURCE = Path(veilfit.__file__).parent
 # Terms whose ranges take more than a product to find.
 CURVED = "y ~ I(x^3) + exp(z) + log1p(count) + sqrt(count) + rcs(w, -1, 0, 1)"
+
+
+def with_sources(analysis, plan):
+    """Sources come first in these plans."""
+    named = {analysis.get(key) for key in SOURCE_MODELS}
+    for other in reversed(PLANS[plan]["analysis"]):
+        if other["name"] in named:
+            named |= {other.get(key) for key in SOURCE_MODELS}
+    return [*(other for other in PLANS[plan]["analysis"] if other["name"] in named), analysis]
+
+
 # Plug-ins are left out: their code is their authors', and no site replays it.
 ANALYSES = {
-    f"{plan} {analysis['name']}": PLANS[plan] | {"analysis": [analysis]}
+    f"{plan} {analysis['name']}": PLANS[plan] | {"analysis": with_sources(analysis, plan)}
     for plan in ("exact", "private")
     for analysis in PLANS[plan]["analysis"]
     if analysis["name"] != "refused"
@@ -33,18 +45,23 @@ def lines_before_the_last_query(document):
     sites = site_tables(site_frames(), None)
     plan, deciding, latest = sites.complete(parse_plan(document)), set(), set()
     with recording(latest, SOURCE):
-        (model,) = build_models(plan)
+        model = build_models(plan)[-1]
     # The sites have their own, or the lead would find figures that they had cached.
-    (sites_model,) = build_models(plan)
+    sites_model = build_models(plan)[-1]
 
     def recorded(function):
-        def run(*arguments):
+        def run(subject, *arguments):
+            # A source has a test of its own, and its final figures are free.
+            if any(getattr(subject, "model", arguments[0]) is own for own in model.builds_on):
+                return function(subject, *arguments)
             with recording(latest, SOURCE):
-                return function(*arguments)
+                return function(subject, *arguments)
 
         return run
 
-    def answer(_, *arguments, answer=rounds.answer):
+    def answer(asking, *arguments, answer=rounds.answer):
+        if asking is not model:
+            return answer(asking, *arguments)
         deciding.update(latest)
         return answer(sites_model, *arguments)
 
@@ -58,7 +75,8 @@ def lines_before_the_last_query(document):
         mock.patch.object(rounds.Inquiry, "advance", recorded(rounds.Inquiry.advance)),
         mock.patch.object(rounds, "answer", answer),
     ):
-        rounds.run_in_clear(model, list(map(sites_model.prepare, sites.tables)))
+        of_sources = {own.name: list(map(own.prepare, sites.tables)) for own in model.builds_on}
+        rounds.run_in_clear(model, list(map(sites_model.prepare, sites.tables)), of_sources)
     return deciding
 
 

@@ -11,6 +11,7 @@ from veilfit.plan import schema
 from veilfit.plan.files import read_toml
 from veilfit.plan.keys import AnalysisKeys, blamed_on
 from veilfit.plan.schema import Plan
+from veilfit.plan.sources import sources_of, with_sources
 from veilfit.sums import Model
 from veilfit.sums.model import Catalogue
 
@@ -57,15 +58,24 @@ def read_plan(path: Path) -> Plan:
 
 
 def build_models(plan: Plan) -> list[Model[Any]]:
-    models = []
-    for keys in plan.analysis:
-        registered = MODELS[keys.model]
-        build = registered.kind.build
-        if keys.epsilon is not None:
-            build = importlib.import_module(f"{__name__}.{registered.private}").build
-        with blamed_on(keys):
-            models.append(build(keys, plan))
-    return models
+    built: dict[str, Model[Any]] = {}
+    for analysis in plan.analysis:
+        for keys in with_sources(analysis, plan.analysis):
+            if keys.name not in built:
+                sources = {key: built[name] for key, name in sources_of(keys).items()}
+                built[keys.name] = _build(keys, plan, sources)
+    return [built[keys.name] for keys in plan.analysis]
+
+
+def _build(keys: AnalysisKeys, plan: Plan, sources: dict[str, Model[Any]]) -> Model[Any]:
+    registered = MODELS[keys.model]
+    build = registered.kind.build
+    if keys.epsilon is not None:
+        build = importlib.import_module(f"{__name__}.{registered.private}").build
+    with blamed_on(keys):
+        model = build(keys, plan)
+    model.sources = sources
+    return model
 
 
 CATALOGUE = Catalogue(parse_plan, build_models)

@@ -18,6 +18,7 @@ from veilfit.data.uses import Uses
 from veilfit.plan.columns import UNDECLARED, Column, Dictionary, Level, LevelFinder
 from veilfit.plan.keys import FormulaKeys, blamed_on
 from veilfit.plan.schema import Plan
+from veilfit.plan.sources import with_sources
 from veilfit.privacy.bounds import clipping_problems
 from veilfit.sums import FormulaModel, Model
 from veilfit.sums.chunks import Prepared
@@ -49,14 +50,17 @@ def check_draft(plan: Plan, table: Table) -> Checked:
     for analysis in plan.analysis:
         try:
             with blamed_on(analysis):
-                analysis = with_predictors(analysis, [table])
-                uses = Uses()
-                if isinstance(analysis, FormulaKeys):
-                    uses.add(analysis)
-            alone = plan.model_copy(update={"analysis": [analysis]})
+                needed = [
+                    with_predictors(a, [table]) for a in with_sources(analysis, plan.analysis)
+                ]
+                analysis, uses = needed[-1], Uses()
+                for own in needed:
+                    if isinstance(own, FormulaKeys):
+                        uses.add(own)
+            alone = plan.model_copy(update={"analysis": needed})
             drafted = complete_plan(alone, [_with_stand_ins(table, list(uses.columns), {})])
             dictionary = drafted.columns | _room_for_other_sites(drafted, plan, uses, checked)
-            (model,) = build_models(drafted.model_copy(update={"columns": dictionary}))
+            model = build_models(drafted.model_copy(update={"columns": dictionary}))[-1]
         except (PlanError, DataError) as error:
             checked.usable[analysis.name] = None
             checked.problems.append(str(error))

@@ -11,6 +11,7 @@ from veilfit.common.errors import PlanError, listing, nearest
 from veilfit.plan.budget import BudgetKeys, split_budget
 from veilfit.plan.columns import Column, Section
 from veilfit.plan.keys import AnalysisKeys, Positive
+from veilfit.plan.sources import check_sources
 
 FORMAT = 1
 MAX_ANALYSES = 1000
@@ -82,6 +83,7 @@ def _analyses(
         raise PlanError("Start each analysis with [[analysis]], in double brackets.")
     if not 1 <= len(entries) <= MAX_ANALYSES:
         raise PlanError(f"A plan holds 1 to {MAX_ANALYSES:,} analyses, not {len(entries):,}.")
+    check_sources(entries)
     analyses = []
     for position, entry in enumerate(entries, 1):
         where = f"analysis {entry.get('name', position)!r}"

@@ -34,15 +34,44 @@ class Agenda:
         for step, totals in zip(gate.steps, gate.totals, strict=True):
             for index, total in totals.items():
                 self._count(index, {step.value: len(total) // SLOT_BYTES})
-        self._inquiries = {
-            index: Inquiry(self.study.models[index], Inputs(len(self.study.sites), counts))
-            for index, counts in sorted(gate.passed.items())
-            if self.study.models[index].checked or not at_site
-        }
+        self._inquiries: dict[int, Inquiry] = {}
+        self._refused = dict(gate.refused)
+        # The analyses that await a source, or have yet to be looked at.
+        self._unstarted = [
+            index
+            for index in self.study.sources_first
+            if not gate.waiting and (self.study.models[index].checked or not at_site)
+        ]
+        self._start_those_ready()
 
     @property
     def queries(self) -> dict[int, list[Sum[Any]]]:
-        return {index: own.queries for index, own in self._inquiries.items() if own.queries}
+        under_way = sorted(self._inquiries.items())
+        return {index: own.queries for index, own in under_way if own.queries}
+
+    def outcome(self, index: int) -> Any:
+        """An analysis's result or its refusal. None until it has ended."""
+        inquiry = self._inquiries.get(index)
+        return inquiry.outcome if inquiry else self._refused.get(index)
+
+    def _start_those_ready(self) -> None:
+        study, waiting = self.study, []
+        for index in self._unstarted:
+            model = study.models[index]
+            ended = {key: self.outcome(study.index[s.name]) for key, s in model.sources.items()}
+            if refused := [key for key in ended if isinstance(ended[key], AnalysisRefused)]:
+                key, name = refused[0], model.sources[refused[0]].name
+                self._refused[index] = AnalysisRefused(
+                    f"It is {key} {name!r}, which was refused: {ended[key]}"
+                )
+            elif index in self._refused:
+                continue
+            elif any(outcome is None for outcome in ended.values()):
+                waiting.append(index)
+            else:
+                inputs = Inputs(len(study.sites), self._gate.passed[index], ended)
+                self._inquiries[index] = Inquiry(model, inputs)
+        self._unstarted = waiting
 
     def is_checked(self, index: int) -> bool:
         """Whether sites follow the analysis this far, and are sent any total that it awaits."""
@@ -58,6 +87,7 @@ class Agenda:
                 slots[query.opens] += length
             self._count(index, slots)
             inquiry.advance(segments.slots(total))
+        self._start_those_ready()
 
     @cached_property
     def result_json(self) -> bytes:
@@ -85,7 +115,7 @@ class Agenda:
 
     def entry(self, index: int) -> dict[str, Any]:
         models, gate = self.study.models, self._gate
-        outcome = gate.refused.get(index) or self._inquiries[index].outcome
+        outcome = self.outcome(index)
         result = (
             Result(refused=str(outcome)) if isinstance(outcome, AnalysisRefused) else copy(outcome)
         )

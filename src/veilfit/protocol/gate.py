@@ -80,7 +80,9 @@ class Gate:
     def gave_way_to(self, analysis: int) -> list[int]:
         """The analyses for whose sake this one left rows out."""
         pairs = [{a.analysis, b.analysis} for close in self.passes for a, b in close]
-        others = {other for pair in pairs if analysis in pair for other in pair - {analysis}}
+        sources = {self.study.index[own.name] for own in self.study.models[analysis].builds_on}
+        own = {analysis, *sources}
+        others = {other for pair in pairs if own & pair for other in pair - {analysis}}
         return sorted(others) if analysis in self.reduced else []
 
     def counts(self, rows: SiteRows) -> list[Slots]:

@@ -59,7 +59,7 @@ def require_result(agenda: Agenda, result_json: bytes, unfollowed: Sequence[int]
         raise Refuse(Reason.RESULT)
     for index, (model, entry) in enumerate(zip(models, entries.values(), strict=True)):
         if model.checked and index not in unfollowed:
-            holds = index not in agenda.queries and _agree(agenda.entry(index), entry)
+            holds = agenda.outcome(index) is not None and _agree(agenda.entry(index), entry)
         else:
             holds = entry.get("checked") is False and entry.get("model") == model.kind
         if not holds:

@@ -58,8 +58,12 @@ class SiteRows:
             for pair in pairs:
                 for analysis, _ in pair:
                     differing[analysis].append(differences.rows(pair))
-            for analysis, rows in differing.items():
-                self._drop(analysis, np.concatenate(rows))
+            for analysis in self._study.sources_first:
+                # An analysis has no row that its source leaves out.
+                for source in self._study.models[analysis].sources.values():
+                    differing[analysis] += differing[self._study.index[source.name]]
+                if rows := differing[analysis]:
+                    self._drop(analysis, np.concatenate(rows))
             self._passes += 1
 
     def _drop(self, analysis: int, rows: Ints) -> None:

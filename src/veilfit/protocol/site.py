@@ -39,7 +39,7 @@ from veilfit.sealing import masks, tags
 from veilfit.sealing.fixed import Slots
 from veilfit.sealing.scheme import WrongSize
 from veilfit.sums import Memory, SiteContext, Sum, rounds
-from veilfit.sums.sum import OutsidePlan
+from veilfit.sums.sum import OutsidePlan, SourceMemory
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -263,6 +263,7 @@ class Site:
             site = SiteContext(
                 kept, self.signer.sender, len(self.study.sites), state.keys.derived(b"seed")
             )
+            site.sources = {source.name: self._memory_of(source.name) for source in model.builds_on}
             values = rounds.answer(model, self.rows[index].rows, queries, site)
             analyses[index] = replace(analyses[index], kept=site.memory)
             reply.notes += [f"Analysis {model.name!r}: {note}" for note in site.notes]
@@ -281,6 +282,10 @@ class Site:
         reply.data = self.signer.write(contribution, state.round, LEAD, state.keys.lead)
         state = replace(state, analyses=analyses, totals_owed=owed, unfollowed=unfollowed)
         return replace(state, share_owed=len(vector)), reply
+
+    def _memory_of(self, analysis: str) -> SourceMemory:
+        progress = self.state.analyses[self.study.index[analysis]]
+        return SourceMemory(progress.asked, progress.kept)
 
     def _admit(self, gate: Gate, index: int, data: bytes) -> tuple[list[Sum[Any]], Progress]:
         if index not in gate.passed:

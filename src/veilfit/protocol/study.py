@@ -109,6 +109,11 @@ class Study(StudyRecord):
         self._check_roster()
         self.scheme = scheme_named(self.plan.scheme, self.fingerprint)
         self.models = catalogue.build(self.plan)
+        self.index = {model.name: index for index, model in enumerate(self.models)}
+        # A source builds on fewer analyses than any that builds on it.
+        self.sources_first = sorted(
+            self.index.values(), key=lambda i: len(self.models[i].builds_on)
+        )
         for analysis, model in zip(self.plan.analysis, self.models, strict=True):
             with blamed_on(analysis):
                 model.set_roster(self.site_names)

@@ -1,7 +1,7 @@
 """What the protocol is handed for each analysis: how a site reads its rows, and the two halves."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -18,7 +18,7 @@ from veilfit.privacy.accounting import Spend
 from veilfit.privacy.rules import GateCounts
 from veilfit.sealing.fixed import Slots
 from veilfit.sums.asking import Lead
-from veilfit.sums.sum import Sizes, Sum, length, sizes_of
+from veilfit.sums.sum import SiteContext, Sizes, Sum, length, sizes_of
 
 
 class HasDesign(Sized, Protocol):
@@ -38,6 +38,8 @@ class Inputs:
     roster: int
     # An analysis with epsilon passes no gate.
     gate: GateCounts | None = None
+    # Its sources' results, by the key that names each. Their final figures may decide no query.
+    sources: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def counts(self) -> GateCounts:
@@ -58,6 +60,9 @@ class Model(Generic[Rows]):
     width = 1
     # After the gate, for the approval page.
     usual_rounds = 1
+    # The analyses that must end before this one starts, by the key that names each. They are set
+    # once the model is built. No total of a source may be the lead's alone.
+    sources: Mapping[str, "Model[Any]"] = {}
     # In the roster's order. `set_roster` gives them before any round.
     site_names: Sequence[str] = ()
 
@@ -99,6 +104,16 @@ class Model(Generic[Rows]):
         return []
 
     @property
+    def builds_on(self) -> list["Model[Any]"]:
+        """Its sources and theirs, each after its own."""
+        found = (own for source in self.sources.values() for own in (*source.builds_on, source))
+        return list(dict.fromkeys(found))
+
+    @property
+    def source_columns(self) -> list[str]:
+        return [column for source in self.sources.values() for column in source.columns]
+
+    @property
     def summed_columns(self) -> list[set[str]]:
         """For each set of rows that the analysis sums over, the columns that it sums."""
         return []
@@ -127,6 +142,10 @@ class Model(Generic[Rows]):
     def prepare(self, table: Table) -> Rows:
         """Site, before anything is sent: check the table and take what the analysis needs."""
         raise NotImplementedError
+
+    def rows_for(self, query: Sum[Any], rows: Rows, site: SiteContext) -> Any:
+        """Site: the rows that a query sums over, with whatever its sources add to them."""
+        return rows
 
     def gate_counts(self, rows: Rows) -> Slots:
         """Site: the counts that the rules need."""
@@ -164,7 +183,8 @@ class FormulaModel(Model[DesignRows]):
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.layout.formula.columns, *self.layout.roles.values()]))
+        own = [*self.layout.formula.columns, *self.layout.roles.values()]
+        return list(dict.fromkeys([*own, *self.source_columns]))
 
     @property
     def summed_columns(self) -> list[set[str]]:

@@ -5,7 +5,7 @@ In the vector, each sum's slots follow one that is zero unless the site could no
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -24,6 +24,7 @@ from veilfit.sums.sum import (
     OutsidePlan,
     SiteContext,
     Sizes,
+    SourceMemory,
     Sum,
     length,
     pack,
@@ -87,7 +88,8 @@ def _answer_one(model: Model[Any], rows: Any, query: Sum[Any], site: SiteContext
     declared = model.length(query)
     try:
         with np.errstate(all="ignore"):
-            slots = pack(query.total, query.at_site(model, rows, site))
+            own = model.rows_for(query, rows, site)
+            slots = pack(query.total, query.at_site(model, own, site))
         if len(slots) != declared:
             raise ValueError(f"the answer has {len(slots)} numbers, not {declared}")
     except SourceLost:
@@ -164,21 +166,47 @@ class Inquiry:
         self.checked = is_shared(self.model, self.queries)
 
 
-def run_in_clear(model: Model[Any], sites: Sequence[Any]) -> dict[str, Any]:
-    """The same rounds without sealing, for forecasts. `sites` are as `model.prepare` gives them."""
-    gate = None
-    model.set_roster([str(number) for number in range(1, len(sites) + 1)])
+def run_in_clear(
+    model: Model[Any], sites: Sequence[Any], sources: Mapping[str, Sequence[Any]] | None = None
+) -> dict[str, Any]:
+    """The same rounds without sealing, for forecasts. `sites` are as `model.prepare` gives them.
+
+    `sources` has the same, by name, for each analysis that it builds on.
+    """
+    results: dict[str, Any] = {}
+    memories: list[dict[str, SourceMemory]] = [{} for _ in sites]
+    for source in model.builds_on:
+        rows, asked = (sources or {})[source.name], Memory()
+        results[source.name], queries, kept = _in_clear(source, rows, results, memories)
+        for query in queries:
+            query.admit(source, asked)
+        for memory, own in zip(memories, kept, strict=True):
+            memory[source.name] = SourceMemory(asked, own)
+    return as_entry(_in_clear(model, sites, results, memories)[0])
+
+
+def _in_clear(
+    model: Model[Any],
+    sites: Sequence[Any],
+    results: Mapping[str, Any],
+    memories: list[dict[str, SourceMemory]],
+) -> tuple[Any, list[Sum[Any]], list[Memory]]:
+    """The result, every query, and what each site kept."""
+    gate, count, asked = None, len(sites), []
+    model.set_roster([str(number) for number in range(1, count + 1)])
     if model.gated:
         usable = [len(rows) > 0 for rows in sites].count(True)
         gate = model.pass_gate(usable, fixed.total(list(map(model.gate_counts, sites))))
-    inquiry = Inquiry(model, Inputs(len(sites), gate))
-    contexts = [SiteContext({}, number, len(sites), b"") for number in range(1, len(sites) + 1)]
+    given = {key: results[source.name] for key, source in model.sources.items()}
+    inquiry = Inquiry(model, Inputs(count, gate, given))
+    contexts = [SiteContext({}, i + 1, count, b"", sources=memories[i]) for i in range(count)]
     while queries := inquiry.queries:
+        asked += queries
         pairs = zip(sites, contexts, strict=True)
         inquiry.advance(fixed.total([answer(model, rows, queries, site) for rows, site in pairs]))
     if isinstance(inquiry.outcome, AnalysisRefused):
         raise inquiry.outcome
-    return as_entry(inquiry.outcome)
+    return inquiry.outcome, asked, [site.memory for site in contexts]
 
 
 def as_entry(result: Any) -> dict[str, Any]:

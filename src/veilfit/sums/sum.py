@@ -5,7 +5,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -24,6 +24,13 @@ class OutsidePlan(Exception):
     """The approved plan does not allow this query."""
 
 
+class SourceMemory(NamedTuple):
+    """What a site stored in another analysis: as it admitted queries, and as it answered them."""
+
+    asked: Memory
+    kept: Memory
+
+
 @dataclass
 class SiteContext:
     """What a site's half may read and write, besides its rows. None of it leaves the site."""
@@ -37,6 +44,8 @@ class SiteContext:
     notes: list[str] = field(default_factory=list)
     # Figures about this site's own rows, for its steward, by what they are.
     findings: dict[str, float] = field(default_factory=dict)
+    # By name, for each analysis that this one builds on, directly or not. It is only read.
+    sources: Mapping[str, SourceMemory] = field(default_factory=dict)
 
 
 class Sum(msgspec.Struct, Generic[T], tag=True, frozen=True, forbid_unknown_fields=True):
