@@ -10,6 +10,7 @@ _COLUMNS = {
     "y": {"bounds": [-4, 10]},
     "count": {"bounds": [0, 40]},
     "arm": {"levels": ["control", "low", "high"]},
+    "cause": {"values": [0, 1, 2]},
     "sex": {"levels": ["F", "M"]},
 }
 _TERMS = "x + z + arm"
@@ -43,6 +44,8 @@ _EXACT_ONLY = {
     "multinomial": ("multinomial", "arm ~ y + sex", {}),
     "weibull": ("parametric", _SURVIVAL + "x + arm", {}),
     "spline": ("parametric", "Surv(I(time / 4), time, event) ~ x + sex", {"df": 2}),
+    "incidence": ("incidence", "Surv(time, cause) ~ sex", {"grid": {"step": 2, "end": 20}}),
+    "finegray": ("finegray", "Surv(time, cause) ~ x + sex", {"cause": 1}),
     "firth": ("logistic", "event ~ x + sex", {"firth": True}),
 }
 _PLUGINS = {
@@ -87,5 +90,5 @@ def site_frames(rows=300):
                 "time": np.ceil(rng.exponential(10 * np.exp(-eta))).clip(max=30),
                 "weight": rng.randint(1, 4, rows),
             }
-        )
+        ).assign(cause=lambda rows: rows.event * (1 + (rows.w > 0)))
     return frames

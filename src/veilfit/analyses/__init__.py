@@ -42,6 +42,8 @@ MODELS = {
     "multinomial": _Registered("regression.families.multinomial"),
     "parametric": _Registered("regression.families.parametric"),
     "km": _Registered("km.kind", "km.private"),
+    "incidence": _Registered("incidence.kind"),
+    "finegray": _Registered("regression.families.finegray"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
     "custom": _Registered("custom.installed"),

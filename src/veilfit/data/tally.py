@@ -16,6 +16,7 @@ from veilfit.data.numerals import Doubtful, has_marks, may_be_list
 from veilfit.data.ordering import event_second, in_stored_order
 from veilfit.data.table import Table
 from veilfit.data.uses import Uses
+from veilfit.plan.causes import censoring_first
 from veilfit.plan.columns import MAX_LEVELS, Column, Level, level_key, level_label, spelling
 
 _MOST_SPELLINGS = 10 * MAX_LEVELS
@@ -92,6 +93,8 @@ class ColumnTally:
         if factor:
             if self.twins:
                 raise self._one_or_two(*self.twins[:2])
+            if "cause" in uses.outcomes[self.name]:
+                return self._listing("values", censoring_first(self.name, values))
             return self._listing("values", in_stored_order(values, list(self.orders)) or values)
         two_valued = len(values) == 2 and not self.texts
         return self._listing("values", values) if two_valued else self.column
@@ -178,6 +181,8 @@ class ColumnTally:
     def _ordered(self, levels: list[Level], uses: Uses) -> list[Level]:
         if len(levels) > MAX_LEVELS:
             return levels
+        if "cause" in uses.outcomes[self.name]:
+            return censoring_first(self.name, in_stored_order(levels, list(self.orders)) or levels)
         if stored := in_stored_order(levels, list(self.orders)):
             return stored
         if "ordered" in uses.outcomes[self.name] and any(isinstance(own, str) for own in levels):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from veilfit.plan.formula import columns_of
 from veilfit.plan.keys import FormulaKeys
 from veilfit.plan.syntax import Node
 
@@ -33,6 +34,8 @@ class Uses:
                 self._coded.add(outcome.value)
             if outcome is response and analysis.outcome:
                 self._add_outcome(outcome, analysis.outcome)
+            elif times and set(columns_of([outcome])) & set(analysis.category_columns):
+                self._add_outcome(outcome, "cause")
         for node in terms:
             if node.kind != "column":
                 self._walk(node)

@@ -78,10 +78,10 @@ def percent_cell(row: Mapping[str, Figure]) -> str:
 
 
 def staircase(
-    times: Sequence[float], values: Sequence[Figure], longest: float
+    times: Sequence[float], values: Sequence[Figure], longest: float, start: float = 1
 ) -> tuple[list[float], list[float]]:
     """It slopes across a step longer than `longest`, since when it fell there is not known."""
-    x, y = [0.0], [1.0]
+    x, y = [0.0], [start]
     for time, value in zip(times, values, strict=False):
         if time - x[-1] <= longest:
             x.append(time)
@@ -96,9 +96,14 @@ def longest_plain_step(view: View[Any], merged: object) -> float:
 
 
 def draw_curve(
-    axes: "Axes", times: Sequence[float], survival: Sequence[Any], longest: float, index: int
+    axes: "Axes",
+    times: Sequence[float],
+    survival: Sequence[Any],
+    longest: float,
+    index: int,
+    start: float = 1,
 ) -> list[Any]:
     look = style.series(index)
     if longest < math.inf:
         axes.plot(times, survival[: len(times)], ".", markersize=5, color=look["color"])
-    return axes.plot(*staircase(times, survival, longest), linewidth=1.5, **look)
+    return axes.plot(*staircase(times, survival, longest, start), linewidth=1.5, **look)

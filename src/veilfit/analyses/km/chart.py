@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from veilfit.analyses.km.result import AtTimes, Curve, KmResult
-from veilfit.display import numbers, style, survival
+from veilfit.display import causes, numbers, style, survival
 from veilfit.display.style import LINE_HEIGHT, Chart
 from veilfit.display.view import View
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 # Beyond these, bands hide the curves.
-_MOST_BANDS = 4
+MOST_BANDS = 4
 _MARGIN_COLUMNS = 20
 
 
@@ -24,6 +24,7 @@ def survival_chart(view: View[Any], result: KmResult, tabulated: dict[str, AtTim
     # A withheld curve has no steps.
     curves = dict([pair for pair in result.curves.items() if pair[1].time][: survival.MOST_CURVES])
     caption = "Estimated survival" if view.private else "Kaplan-Meier estimate of survival"
+    caption += " with the other causes censored" * causes.censors_other_causes(view)
     caption += ", with pointwise 95% confidence bands" * _has_bands(curves)
     caption += ". Each number at risk is that of the time step which starts there."
     caption += survival.MERGED_CAPTION * result.merged
@@ -34,7 +35,7 @@ def survival_chart(view: View[Any], result: KmResult, tabulated: dict[str, AtTim
 
 def _has_bands(curves: dict[str, Curve]) -> bool:
     limits = (limit for curve in curves.values() for limit in curve.lower)
-    return len(curves) <= _MOST_BANDS and any(limit is not None for limit in limits)
+    return len(curves) <= MOST_BANDS and any(limit is not None for limit in limits)
 
 
 def _draw(
@@ -53,10 +54,11 @@ def _draw(
             axes.fill_between(x, low, high, color=style.series(index)["color"], alpha=0.15, lw=0)
 
     end = max(curve.time[-1] for curve in curves.values())
-    ticks = [0, *_thinned(max((at.time for at in tabulated.values()), key=len), axes)]
+    ticks = [0, *thinned(max((at.time for at in tabulated.values()), key=len), axes)]
     axes.set_xticks(ticks, list(map(numbers.plain, ticks)))
     axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(0, 1.02))
-    style.frame(axes, survival.time_label(view), "Survival probability")
+    shown = ", other causes censored" if causes.censors_other_causes(view) else " probability"
+    style.frame(axes, survival.time_label(view), f"Survival{shown}")
     if len(view.result.curves) > 1:
         style.legend(axes, handles, [survival.curve_label(view, name) for name in curves])
     if test := view.result.logrank:
@@ -67,12 +69,14 @@ def _draw(
         corner = (0.03, 0.04, "left") if lowest > 0.18 else (0.98, 0.92, "right")
         said = f"Log-rank {numbers.p_clause(test.p)}"
         axes.text(*corner[:2], said, ha=corner[2], transform=axes.transAxes)
-    _write_risk_table(view, curves, tabulated, axes)
+    write_risk_table(view, curves, tabulated, axes)
 
 
-def _write_risk_table(
-    view: View[Any], curves: dict[str, Curve], tabulated: dict[str, AtTimes], axes: "Axes"
+def write_risk_table(
+    view: View[Any], curves: dict[str, Any], tabulated: dict[str, Any], axes: "Axes"
 ) -> None:
+    """Both kinds of curve, whole and tabulated, have lists `time` and `at_risk`."""
+
     def write(words: str, x: float, down: float, across: float = 0, **look: Any) -> None:
         axes.annotate(
             words,
@@ -104,12 +108,12 @@ def _write_risk_table(
             write(label, left, down, -12, ha="right", color=colour)
         write(numbers.count(curve.at_risk[0]), 0, down, ha="center")
         at = tabulated[name]
-        for time, size in _thinned(list(zip(at.time, at.at_risk, strict=True)), axes):
+        for time, size in thinned(list(zip(at.time, at.at_risk, strict=True)), axes):
             write("" if size is None else numbers.count(size), time, down, ha="center")
         down += LINE_HEIGHT * (1 if above else lines) + 2
 
 
-def _thinned(marks: list[T], axes: "Axes") -> list[T]:
+def thinned(marks: list[T], axes: "Axes") -> list[T]:
     """As many as have room along the axis."""
     stride = math.ceil(len(marks) / (4 if style.is_narrow(axes) else 7))
     return marks[stride - 1 :: stride] if marks else []

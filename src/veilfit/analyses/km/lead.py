@@ -11,6 +11,7 @@ from veilfit.analyses.km.sums import KaplanMeier, Steps
 from veilfit.analyses.steps import late_entrants, late_entrants_note, lost_events_refusal
 from veilfit.common.arrays import Bools, Ints
 from veilfit.common.errors import AnalysisRefused, listing
+from veilfit.plan.causes import NOT_A_RISK
 from veilfit.privacy.merging import is_small
 from veilfit.sums import Inputs, Lead, ask
 
@@ -49,6 +50,7 @@ def lead(model: KaplanMeier, inputs: Inputs) -> Lead[KmResult]:
     withheld = [name for name, curve in found.items() if not curve.time]
     merged = [name for name, curve in found.items() if 0 < len(curve.time) < model.grid.steps]
     warnings = _warnings(min_cell, merged, withheld, total.dependent)
+    warnings += [NOT_A_RISK] * model.censors_other_causes
     if not table.events.any():
         warnings.append("No event falls within the grid. Check its end and its unit.")
     if total.late_entrants:

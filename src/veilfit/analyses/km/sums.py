@@ -15,6 +15,8 @@ from veilfit.common.errors import AnalysisRefused, PlanError, listing
 from veilfit.data.counting import count_people
 from veilfit.data.design import Design
 from veilfit.data.table import Table
+from veilfit.plan.causes import event_levels, leaves_other_causes
+from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
 from veilfit.privacy.merging import is_small
@@ -46,16 +48,18 @@ class CurveRows:
 class CurveModel(FormulaModel[CurveRows]):
     """What the exact and the private curves share."""
 
+    lay_out: type[Layout] = Layout
+
     def __init__(self, keys: KmKeys, plan: Plan) -> None:
-        super().__init__(keys, plan)
+        super().__init__(keys, plan, self.lay_out(keys.expanded, plan.columns, keys.role_columns))
         formula, self.grid = keys.expanded, keys.grid
         if not self.layout.survival:
             raise PlanError("A Kaplan-Meier formula starts with Surv(time, event) ~.")
         if formula.offsets:
-            raise PlanError("Kaplan-Meier curves take no offset(). Remove it.")
+            raise PlanError("Curves take no offset(). Remove it.")
         # As strata the groups are checked and counted by the gate, and need no matrix.
         grouped = replace(formula, variables=[], terms=[], strata=keys.grouping)
-        self.layout = Layout(grouped, plan.columns, keys.role_columns)
+        self.layout = self.lay_out(grouped, plan.columns, keys.role_columns)
         self.late_entry = "start" in self.layout.responses
         self.clustered = keys.cluster is not None
         groups, compared = self.layout.strata, len(formula.variables)
@@ -93,6 +97,11 @@ class KaplanMeier(CurveModel):
                     f"It differs from {other.name!r} in times alone, so subtraction could undo the "
                     "merging of steps. List all the times in one analysis."
                 )
+        column, chosen = event_levels(
+            self.layout.responses["event"].node, getattr(plan, "derive", {})
+        )
+        levels = plan.columns.get(column, UNDECLARED).categories
+        self.censors_other_causes = leaves_other_causes(levels, chosen)
         self.additive = not (self.late_entry or self.clustered)
         self.sizes = dict(zip(("groups", "strata", "steps"), self.shape, strict=True))
         self.sizes["tables"] = 2 + self.late_entry + 2 * self.clustered

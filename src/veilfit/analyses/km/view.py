@@ -8,7 +8,7 @@ import msgspec
 from veilfit.analyses.km import restricted_mean_view
 from veilfit.analyses.km.chart import survival_chart
 from veilfit.analyses.km.result import AtTimes, Curve, KmResult
-from veilfit.display import numbers, survival
+from veilfit.display import causes, numbers, survival
 from veilfit.display.numbers import WITHHELD
 from veilfit.display.result import UNSET
 from veilfit.display.style import Chart
@@ -28,12 +28,19 @@ class KmView(View[KmResult]):
         "Merging time steps protects the result alone. The lead has opened the count of every step."
     )
 
+    def particulars(self) -> list[str]:
+        return ["with the other causes censored"] * causes.censors_other_causes(self)
+
+    def sample_note(self) -> str:
+        return " ".join(filter(None, [super().sample_note(), *causes.curve_notes(self)]))
+
     def sentences(self) -> Iterator[str]:
         result = self.result
         if self.private:
             yield f"Survival was estimated from noisy counts, by the {result.method}."
         else:
             yield "Survival was estimated by the Kaplan-Meier method, with Greenwood's variance."
+        yield from causes.sentences(self)
         if result.logrank:
             yield f"Groups were compared by the log-rank test{self._strata_clause}."
         yield from restricted_mean_view.sentences(self)

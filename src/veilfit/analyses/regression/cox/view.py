@@ -10,7 +10,7 @@ from veilfit.analyses.regression.cox.result import Baseline, CoxResult
 from veilfit.analyses.regression.tables import chi_squared_cells
 from veilfit.analyses.regression.view import RegressionView
 from veilfit.common.errors import PlanError, listing
-from veilfit.display import numbers, style, survival
+from veilfit.display import causes, numbers, style, survival
 from veilfit.display.result import UNSET, known
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
@@ -52,6 +52,7 @@ class CoxView(RegressionView[CoxResult]):
 
     def own_sentences(self) -> Iterator[str]:
         result = self.result
+        yield from causes.sentences(self)
         if result.pieces:
             end = survival.duration(self, self.keys["grid"]["end"])
             pieces = numbers.counted(result.pieces, "constant piece")
@@ -66,6 +67,8 @@ class CoxView(RegressionView[CoxResult]):
             yield "Proportional hazards were checked by a score test on untransformed time."
 
     def own_notes(self) -> Iterator[str]:
+        if causes.censors_other_causes(self):
+            yield "Hazard ratios are cause-specific: the other causes are censored."
         if (concordance := known(self.result.concordance)) is not None:
             name = "Apparent concordance" if self.selected else "Concordance"
             yield f"{name} {concordance:.3f}, from pairs within a site and stratum."
@@ -97,6 +100,7 @@ class CoxView(RegressionView[CoxResult]):
             return []
         values = [f"{self.labels.term(term)} = {x:.4g}" for term, x in (curves[0].at or {}).items()]
         caption = f"The baseline survival curve{f' at {listing(values)}' if values else ''}."
+        caption += " The other causes are censored." * causes.censors_other_causes(self)
         caption += survival.MERGED_CAPTION * any(curve.merged for curve in curves)
         return [Chart("baseline", caption, self._draw_baselines)]
 

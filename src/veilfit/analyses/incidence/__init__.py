@@ -1,0 +1,1 @@
+"""Cumulative incidence of competing events, by the Aalen-Johansen estimator."""
