@@ -46,6 +46,9 @@ _EXACT_ONLY = {
     "spline": ("parametric", "Surv(I(time / 4), time, event) ~ x + sex", {"df": 2}),
     "incidence": ("incidence", "Surv(time, cause) ~ sex", {"grid": {"step": 2, "end": 20}}),
     "finegray": ("finegray", "Surv(time, cause) ~ x + sex", {"cause": 1}),
+    "effects": ("gamma", "time ~ x * arm", {"exposure": "arm", "intercepts": "site"}),
+    "risks": ("logistic", "event ~ x + sex", {"exposure": "sex", "intercepts": "site"}),
+    "means": ("linear", "y ~ x + sex", {"exposure": "sex"}),
     "firth": ("logistic", "event ~ x + sex", {"firth": True}),
 }
 _PLUGINS = {

@@ -41,7 +41,8 @@ class Matrix:
     def whole(self) -> Floats:
         if self._whole is None:
             self._whole = self._build(slice(None))
-            self._numbers, self._inputs = self._whole, {}
+            joined = {i for parts in self._layout.parts if parts[1:] for i, _ in parts}
+            self._numbers, self._inputs = self._whole, {i: self._inputs[i] for i in joined}
         return self._whole
 
     def block(self, rows: slice) -> Floats:
@@ -55,10 +56,20 @@ class Matrix:
         size = max(1, _BLOCK_CELLS // self.shape[1]) if self.is_large else max(1, rows)
         return (self.block(slice(start, start + size)) for start in range(0, max(1, rows), size))
 
-    def column(self, column: int, rows: slice = slice(None)) -> Floats:
-        """One of the built columns, while the matrix is not yet whole."""
+    def recoded(self, position: int, into: Ints) -> "Matrix":
+        """While it is not yet whole: the same with each level of a variable put `into` another."""
+        inputs = {**self._inputs, position: into[self._inputs[position].astype(np.int64)]}
+        return Matrix(self._layout, self._numbers, inputs)
+
+    def column(self, column: int, rows: slice = slice(None), without: int | None = None) -> Floats:
+        """One of the built columns, while the matrix is not yet whole.
+
+        Or, at any time, the product of a column's variables `without` the one at that position.
+        """
         product = np.ones(len(self._numbers[rows]))
         for position, piece in self._layout.parts[column]:
+            if position == without:
+                continue
             variable, values = self._layout.variables[position], self._inputs[position][rows]
             if variable.levels:
                 product *= values == piece

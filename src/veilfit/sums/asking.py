@@ -3,7 +3,7 @@
 A total is None if some site could not compute its part.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 from veilfit.common import codec
@@ -45,6 +45,18 @@ def together(leads: Sequence[Lead[Any]]) -> Lead[list[Any]]:
             return [results[index] for index in range(len(leads))]
         opened = dict(zip(queries, (yield list(queries.values())), strict=True))
         totals = {index: [opened[key] for key in keys] for index, keys in wanted.items()}
+
+
+def translated(lead: Lead[T], translate: Callable[[Sum[Any]], Sum[Any]]) -> Lead[T]:
+    """The same lead half, with another sum of the same total asked in place of each."""
+    totals: Any = None
+    while True:
+        try:
+            queries = lead.send(totals)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        totals = yield list(map(translate, queries))
 
 
 def at_once(value: T) -> Lead[T]:

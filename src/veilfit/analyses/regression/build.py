@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from veilfit.analyses.kind import Kind
+from veilfit.analyses.regression import site_intercepts
+from veilfit.analyses.regression.effects.sums import Predictions
 from veilfit.analyses.regression.exposure import require_exposure
 from veilfit.analyses.regression.family import Family
 from veilfit.analyses.regression.keys import RegressionKeys
@@ -42,4 +44,8 @@ def _build(
     sums += [family.score, family.proposal] * family.asks_plain_scores
     sums += [family.held_out_loss, *filter(None, [family.score_products])]
     sums += family.other_sums
+    sums.append(Predictions)
+    if keys.site_intercepts:
+        site_intercepts.require_keys(keys)
+        sums = site_intercepts.sums_in_place_of(sums)
     return Regression(keys, plan, family).with_halves(sums, partial(lead, family))

@@ -24,6 +24,9 @@ from veilfit.privacy.rules import GateCounts
 from veilfit.sums import Lead, Sum, ask, attempt
 from veilfit.sums.asking import at_once
 
+# Among a fit's smaller models, the one that has neither a term nor an intercept for each site.
+ONE_INTERCEPT = -1
+
 
 @dataclass
 class Pooled:
@@ -102,14 +105,22 @@ class Fit:
     dispersion: float = 1.0
     # Set if intervals use Student's t.
     t_df: int | None = None
+    # Of `theta`, once it is written up, and only if the result has errors.
+    covariance: Floats | None = None
 
     @property
     def basis(self) -> Basis:
         return self.objective.basis
 
     @property
+    def coefficient_count(self) -> int:
+        """The sites' own intercepts included."""
+        own = self.objective.family.keys.site_intercepts
+        return len(self.basis.terms) + (self.pooled.counts.sites if own else 0)
+
+    @property
     def df_residual(self) -> int:
-        return self.pooled.counts.rows - len(self.basis.terms)
+        return self.pooled.counts.rows - self.coefficient_count
 
     def typical_row(self, names: list[str]) -> tuple[dict[str, float], float]:
         """Each term at its mean, or at zero if it is 0/1, as in R's survfit; and its predictor."""
@@ -152,10 +163,12 @@ class Family(Likelihood):
 
     def lay_out(self, keys: RegressionKeys, dictionary: Dictionary) -> Layout:
         """Raises PlanError for a formula that the family cannot fit."""
-        layout = Layout(keys.expanded, dictionary, keys.role_columns)
+        layout = Layout(keys.expanded, dictionary, keys.role_columns, keys.site_intercepts)
         if "y" not in layout.responses:
             hint = ' For Surv(), use model = "cox".' * layout.survival
             raise PlanError(f"A {keys.model} formula starts with its outcome, as in y ~ age.{hint}")
+        if keys.site_intercepts:
+            self.require_terms(layout)
         if not (layout.names or layout.intercept):
             raise PlanError("The formula has neither a term nor an intercept. Add one.")
         return layout
@@ -175,7 +188,8 @@ class Family(Likelihood):
 
     @property
     def free_intercept(self) -> bool:
-        return self.layout.intercept and not self.keys.penalizes_intercept
+        has_one = self.layout.intercept or self.keys.site_intercepts
+        return has_one and not self.keys.penalizes_intercept
 
     def frame(self, basis: Basis, pooled: Pooled) -> Lead[Basis]:
         """The basis with its origin, unit and fixed numbers. Refuses an outcome that has no fit."""

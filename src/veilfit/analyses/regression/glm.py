@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from veilfit.analyses.regression.family import Family, Fit, Objective, Pooled
+from veilfit.analyses.regression.family import ONE_INTERCEPT, Family, Fit, Objective, Pooled
 from veilfit.analyses.regression.model import Regression, Summaries
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.sample import Basis, Sample
@@ -22,10 +22,10 @@ def write_deviances(
 ) -> None:
     """For a loss that is half the deviance. `others` are parameters besides the coefficients."""
     result.deviance, result.loglik = deviance(fit, fit.loss), loglik
-    if null := fit.without.get(None):
+    if null := fit.without.get(ONE_INTERCEPT) or fit.without.get(None):
         result.null_deviance = deviance(fit, null.loss) if null.converged else None
     if fit.information is not None:
-        result.aic = None if loglik is None else 2 * (len(fit.basis.terms) + others - loglik)
+        result.aic = None if loglik is None else 2 * (fit.coefficient_count + others - loglik)
         result.df_residual = fit.df_residual
 
 
@@ -74,6 +74,8 @@ class LogOutcomeSums(Score, frozen=True):
 
 class LogLinear(Family):
     """A family whose mean is the exponential of the linear predictor."""
+
+    link = "log"
 
     def summaries(self) -> Summaries:
         self.require_number_outcome()

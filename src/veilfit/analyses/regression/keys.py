@@ -56,9 +56,23 @@ class RegressionKeys(FormulaKeys):
     def penalizes_intercept(self) -> bool:
         return False
 
+    @property
+    def site_intercepts(self) -> bool:
+        return False
+
+    @property
+    def uses_exposure_otherwise(self) -> bool:
+        """Whether a key needs `exposure`, so that the plan may not be after its effects."""
+        return any(getattr(self, key, None) for key in ("subgroups", "by_site"))
+
 
 class GlmKeys(RegressionKeys):
     penalize_intercept: bool = False
+    intercepts: Literal["site"] | None = None
+
+    @property
+    def site_intercepts(self) -> bool:
+        return self.intercepts == "site"
 
     @property
     def penalizes_intercept(self) -> bool:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from veilfit.analyses.regression import terms
+from veilfit.analyses.regression import site_intercepts, terms
 from veilfit.analyses.regression.crossvalidation import cross_validate
-from veilfit.analyses.regression.family import Family, Fit, Objective
+from veilfit.analyses.regression.effects.lead import ask_predictions, write_effects
+from veilfit.analyses.regression.family import ONE_INTERCEPT, Family, Fit, Objective
 from veilfit.analyses.regression.fitting import Fitter, pool, refuse_concentrated
 from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.result import RegressionResult
@@ -15,10 +16,21 @@ from veilfit.common.errors import AnalysisRefused
 from veilfit.numerics.newton import MAX_HESSIAN_TERMS, Finish, TooManyActive
 from veilfit.numerics.problem import NoStart, Solution
 from veilfit.sums import Inputs, Lead, Sum, together
+from veilfit.sums.asking import translated
 
 
 def lead(family: Family, model: Regression, inputs: Inputs) -> Lead[RegressionResult]:
-    pooled = yield from pool(model, inputs)
+    return (yield from fit_and_write_up(family, model, inputs)).result
+
+
+def fit_and_write_up(family: Family, model: Regression, inputs: Inputs) -> Lead[WriteUp]:
+    asking = _fit(family, model, inputs)
+    return translated(asking, site_intercepts.profiled) if model.keys.site_intercepts else asking
+
+
+def _fit(family: Family, model: Regression, inputs: Inputs) -> Lead[WriteUp]:
+    first = pool(model, inputs), site_intercepts.refuse_few_within_sites(model)
+    pooled, _ = yield from together(first)
     if pooled.counts.concentrated:
         yield from refuse_concentrated(model, pooled)
     try:
@@ -32,7 +44,7 @@ def lead(family: Family, model: Regression, inputs: Inputs) -> Lead[RegressionRe
         ) from None
 
 
-def _analyse(fitter: Fitter) -> Lead[RegressionResult]:
+def _analyse(fitter: Fitter) -> Lead[WriteUp]:
     model, family, pooled, keys = fitter.model, fitter.family, fitter.pooled, fitter.model.keys
     everything, varying = yield from fitter.standardize()
     reported, references = everything.terms, {}
@@ -62,8 +74,11 @@ def _analyse(fitter: Fitter) -> Lead[RegressionResult]:
 
     fit = _without_aliased(fitter, objective, solution, without)
     write_up = WriteUp(fitter, fit, basis, reported, references, validated)
-    yield from together([family.conclude(fit, write_up.result), _ask_score_products(family, fit)])
-    return write_up.finish()
+    last = family.conclude(fit, write_up.result), _ask_score_products(family, fit)
+    *_, predictions = yield from together([*last, ask_predictions(write_up, everything)])
+    write_up.finish()
+    write_effects(write_up, predictions)
+    return write_up
 
 
 def _ask_score_products(family: Family, fit: Fit) -> Lead[None]:
@@ -76,6 +91,8 @@ def _smaller_fits(fitter: Fitter, objective: Objective) -> dict[int | None, Lead
     if not fitter.family.compares_fits:
         return {}
     fits: dict[int | None, Lead[Solution]] = {None: fitter.solve_null(objective)}
+    if site_intercepts.has_common_null(model):
+        fits[ONE_INTERCEPT] = site_intercepts.solve_common_null(objective)
     owner = terms.owners(model.layout, objective.basis.terms)
     for number, term in enumerate(model.wide_terms * model.refits_terms, 1):
         smaller = replace(objective, basis=objective.basis.subset(owner != term), number=number)

@@ -54,6 +54,8 @@ class Likelihood:
     extras: tuple[str, ...] = ()
     # Whether each row's loss is its own, so that sums over rows add up.
     by_row = True
+    # Of a generalised linear model, as named in links.py.
+    link: str | None = None
     # Whether the rules need min_cell rows whose outcome is not zero.
     counts_events = False
     # Whether smaller models are fitted too, for likelihood-ratio tests.
@@ -110,7 +112,8 @@ class Regression(FormulaModel[Sample]):
         default = admm.MAX_ITERATIONS if self.by_admm else MAX_EVALUATIONS
         self.max_iterations = keys.max_iterations or default
         self.folds = (keys.folds or FOLDS) if keys.cross_validated else 0
-        self.additive = likelihood.by_row and not (self.by_admm or self.folds or keys.cluster)
+        needs_all_rows = self.by_admm or self.folds or keys.cluster or keys.site_intercepts
+        self.additive = likelihood.by_row and not needs_all_rows
         self.summaries = likelihood.summaries()
         self.guarded = likelihood.guarded_summaries()
         self.sizes = {"terms": len(self.names), "columns": self.width, "folds": self.folds}

@@ -25,6 +25,8 @@ def refuse_near_twins(model: Regression, fit: Fit) -> None:
     """Where two terms all but agree, their coefficients give a few people's outcome."""
     both, first_alone, second_alone, neither = _tables(model, fit, 0)
     twins = _are_few(first_alone + second_alone, fit) | _are_few(both + neither, fit)
+    if model.keys.site_intercepts:
+        twins = np.logical_or(*_are_few(_apart_within_sites(model, fit), fit))
     if twins.any():
         first, second = (model.names[term] for term in fit.basis.terms[np.argwhere(twins)[0]])
         raise AnalysisRefused(
@@ -38,11 +40,7 @@ def _tables(model: Regression, fit: Fit, predictor: int) -> Floats:
     basis, size = fit.basis, len(fit.basis.terms)
     if not model.intercept or fit.information is None:
         return np.zeros((4, size, size))
-    low, high = np.array([_two_values(model, term) for term in basis.terms]).T
-    share = (fit.pooled.mean[basis.terms] - low) / (high - low)
-    spread = fit.pooled.sd[basis.terms] / (high - low)
-    two_valued = np.isclose(spread * spread, share * (1 - share), rtol=1e-9, atol=0)
-
+    low, high, paired = _two_valued_pairs(model, fit)
     own = slice(predictor * size, (predictor + 1) * size)
     information = fit.information[own, own]
     people = information * (fit.pooled.counts.people / information[0, 0])
@@ -54,7 +52,28 @@ def _tables(model: Regression, fit: Fit, predictor: int) -> Floats:
     )
     first, second = each[:, None], each[None, :]
     cells = np.array([both, first - both, second - both, people[0, 0] - first - second + both])
-    return np.asarray(cells * (np.outer(two_valued, two_valued) & ~np.eye(size, dtype=bool)))
+    return np.asarray(cells * paired)
+
+
+def _apart_within_sites(model: Regression, fit: Fit) -> Floats:
+    """For two indicators, the sums of squares within sites of their difference and their sum."""
+    assert fit.information is not None
+    low, high, paired = _two_valued_pairs(model, fit)
+    scale = fit.basis.scale / (high - low)
+    people = fit.pooled.counts.people / fit.pooled.counts.rows
+    products = people * np.outer(scale, scale) * fit.information
+    squares = products.diagonal() + products.diagonal()[:, None]
+    return np.asarray(np.array([squares - 2 * products, squares + 2 * products]) * paired)
+
+
+def _two_valued_pairs(model: Regression, fit: Fit) -> tuple[Floats, Floats, Bools]:
+    """Each term's lower and higher value, and the pairs of terms that both have no third."""
+    terms = fit.basis.terms
+    low, high = np.array([_two_values(model, term) for term in terms]).reshape(-1, 2).T
+    share = (fit.pooled.mean[terms] - low) / (high - low)
+    spread = fit.pooled.sd[terms] / (high - low)
+    two_valued = np.isclose(spread * spread, share * (1 - share), rtol=1e-9, atol=0)
+    return low, high, np.outer(two_valued, two_valued) & ~np.eye(len(terms), dtype=bool)
 
 
 def _are_few(people: Floats, fit: Fit) -> Bools:

@@ -32,6 +32,11 @@ def linear_predictor(
 ) -> Predictor:
     if result.privacy and any(term.estimate is None for term in result.coefficients.values()):
         raise VeilfitError(f"This fit predicts nothing. {' '.join(result.warnings)}")
+    if view.keys.get("intercepts") == "site":
+        raise VeilfitError(
+            "This fit predicts nothing, since each site kept its intercept. Use contrast() to "
+            'compare rows, or fit it without intercepts = "site".'
+        )
     layout = _layout(view, with_strata)
     layout = layout.restricted(_needed_columns(result, layout))
     table = Table("new rows", frame)

@@ -26,6 +26,17 @@ class TermColumns(msgspec.Struct):
     reference: str | None
 
 
+class Effect(msgspec.Struct):
+    """Of one level of the exposure: the mean prediction were every row at it, or at `reference`."""
+
+    level: str
+    reference: str
+    mean: Figure = None
+    reference_mean: Figure = None
+    difference: Estimate = msgspec.field(default_factory=Estimate)
+    log_ratio: Estimate = msgspec.field(default_factory=Estimate)
+
+
 class CrossValidation(Part):
     l1: list[float]
     error: list[Figure]
@@ -66,6 +77,8 @@ class RegressionResult(Result, kw_only=True):
     separated: list[str] | None = None
     constant: dict[str, float] | None = None
     unseen: list[dict[str, str]] | None = None
+
+    effects: Maybe[dict[str, Effect]] = UNSET
 
     tests: Tests | None = None
     term_tests: dict[str, Tests] | None = None

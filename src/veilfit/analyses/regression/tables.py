@@ -41,6 +41,7 @@ def fit_notes(view: CoefficientView[Any], result: RegressionResult) -> Iterator[
         yield f"{name} {result.r_squared:.3f}; residual SD {numbers.number(result.sigma)}."
     if test := known(result.f_test):
         degrees = f"{test.df} and {test.df_residual:,} df"
+        degrees += ", given the sites" * (view.keys.get("intercepts") == "site")
         yield f"F = {numbers.number(test.f)} on {degrees}, {numbers.p_clause(test.p)}."
     figures = {"log-likelihood": result.loglik, "deviance": result.deviance, "AIC": result.aic}
     shown = [f"{word} {numbers.fixed(v, 2)}" for word, v in figures.items() if isinstance(v, float)]
@@ -69,6 +70,8 @@ def tests_table(view: CoefficientView[Any], result: RegressionResult) -> TextTab
             table.records.append(
                 {"term": term or "GLOBAL", "test": kind, **msgspec.to_builtins(test)}
             )
+    if view.keys.get("intercepts") == "site":
+        table.notes.append("Every test keeps the sites' intercepts, and tests the terms alone.")
     if df := next((row["df_residual"] for row in table.records if "df_residual" in row), None):
         table.notes.append(
             f"With clusters, p is that of χ²/df in the F distribution on df and {df:,} degrees "

@@ -9,6 +9,7 @@ import numpy as np
 
 from veilfit.analyses.regression import tables
 from veilfit.analyses.regression.charts import solver_charts
+from veilfit.analyses.regression.effects import view as effects
 from veilfit.analyses.regression.inference import wald_table
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.common.errors import PlanError, VeilfitError, listing, nearest
@@ -50,7 +51,8 @@ class RegressionView(CoefficientView[R]):
 
     def tables(self) -> list[TextTable]:
         notes = [*tables.fit_notes(self, self.result), *self.own_notes()]
-        others = [tables.tests_table(self, self.result), *self.own_tables()]
+        others = [effects.table(self, self.result)]
+        others += [tables.tests_table(self, self.result), *self.own_tables()]
         return [self.coefficient_table(notes), *(table for table in others if table.rows)]
 
     def own_notes(self) -> Iterator[str]:
@@ -84,6 +86,8 @@ class RegressionView(CoefficientView[R]):
         found = []
         if method := self.result.method:
             found.append(f"as a {method}" if method.endswith("model") else f"by {method}")
+        if self.keys.get("intercepts") == "site":
+            found.append("with an intercept for each site")
         weights = self.keys.get("weights")
         return [*found, f"weighted by {self.labels.bare(weights)}"] if weights else found
 
@@ -112,6 +116,7 @@ class RegressionView(CoefficientView[R]):
             yield "Estimates that the privacy noise left unreliable were withheld."
         if self.has_intervals:
             yield self._interval_sentence()
+        yield from effects.sentences(self, result)
 
     def own_sentences(self) -> Iterator[str]:
         yield from ()

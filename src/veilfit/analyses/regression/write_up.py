@@ -120,7 +120,7 @@ class WriteUp:
         estimates, own = np.where(separated, np.nan, self._estimates()), None
         errors = np.full(len(estimates), np.nan)
         if self._has_tests:
-            own = self._covariance_on_own_scale(covariance)
+            fit.covariance, own = covariance, self._covariance_on_own_scale(covariance)
             own[separated] = own[:, separated] = np.nan
             errors = np.sqrt(own.diagonal().clip(0))
             result.t_df = self.clusters - 1 if self.clusters else fit.t_df
@@ -213,6 +213,7 @@ class WriteUp:
             )
         if aliased := self.names(np.setdiff1d(self.fitted.terms, self.fit.basis.terms)):
             strata = ", or with the sites or strata" * (not self.family.by_row)
+            strata += ", or with the sites" * self.model.keys.site_intercepts
             advice = " Centre a column before taking its powers." * ("^" in self.model.keys.formula)
             found.append(
                 f"No estimate for {listing(aliased, 50)}: aliased with earlier terms{strata}."

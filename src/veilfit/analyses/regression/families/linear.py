@@ -21,7 +21,7 @@ from veilfit.sums.asking import at_once
 
 
 class Linear(Family):
-    finish = Finish.QUADRATIC
+    link, finish = "identity", Finish.QUADRATIC
 
     def summaries(self) -> Summaries:
         self.require_number_outcome()
@@ -66,9 +66,7 @@ class Linear(Family):
                 "The fit is all but perfect, so its errors are those of rounding."
             )
         result.sigma, result.r_squared = math.sqrt(squares / fit.df_residual), 1 - unexplained
-        result.adjusted_r_squared = (
-            1 - unexplained * (rows - self.layout.intercept) / fit.df_residual
-        )
+        result.adjusted_r_squared = 1 - unexplained * (rows - self.free_intercept) / fit.df_residual
         return at_once(None)
 
     def likelihood_ratio(self, fit: Fit, smaller_loss: float) -> float:

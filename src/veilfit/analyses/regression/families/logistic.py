@@ -29,7 +29,7 @@ class LogisticKeys(GlmKeys):
 
 
 class Logistic(Family):
-    counts_events = True
+    link, counts_events = "logit", True
     totals_at_fit = ("loglik",)
 
     def __init__(self, keys: LogisticKeys, dictionary: Dictionary) -> None:

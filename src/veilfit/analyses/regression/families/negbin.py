@@ -101,7 +101,7 @@ class Negbin(glm.Counting):
             result.events = round(fit.pooled.total("outcome"))
         if information:
             fit.information, result.df_residual = information[0], fit.df_residual
-            result.aic = 2 * (len(fit.basis.terms) + overdispersed - result.loglik)
+            result.aic = 2 * (fit.coefficient_count + overdispersed - result.loglik)
         if not overdispersed:
             result.warnings.append(
                 "The counts are not overdispersed, so theta is infinite: this is the Poisson fit."

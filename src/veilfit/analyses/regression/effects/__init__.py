@@ -1,0 +1,1 @@
+"""The exposure's effect on the outcome's own scale, by standardisation."""
