@@ -10,7 +10,7 @@ from sklearn import metrics
 from support import DATA, staged
 
 import veilfit
-from veilfit.analyses.fedavg import scores
+from veilfit.analyses import bins
 from veilfit.analyses.fedavg.exact_site import Train
 from veilfit.analyses.fedavg.rows import Scaling
 from veilfit.data.table import Table
@@ -157,7 +157,7 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     (model,), scaling = stage.study.models, Scaling(np.zeros(2), np.ones(2), True)
 
     def train(round):
-        return Train(scaling, np.zeros(2), scores.EDGES, np.zeros(0), round, 0.1, 1)
+        return Train(scaling, np.zeros(2), bins.EDGES, np.zeros(0), round, 0.1, 1)
 
     def selected(seed, round):
         query, found = train(round), []

@@ -6,7 +6,8 @@ import pytest
 from learning.cases import customers, estimates, pooled, study_of, with_ones
 from sklearn import metrics
 
-from veilfit.analyses.fedavg import bins, scores
+from veilfit.analyses import bins
+from veilfit.analyses.fedavg import scores
 from veilfit.analyses.fedavg.exact_site import CountClasses
 from veilfit.sums import rounds
 
@@ -122,14 +123,14 @@ def test_the_auc_is_within_its_stated_error_wherever_the_scores_lie(seed):
     rng = np.random.default_rng(seed)
     y = (np.arange(rng.choice([60, 3000])) % rng.choice([2, 12]) == 0).astype(float)
     found = rng.normal(0, 20) + 10 ** rng.uniform(-3, 2) * (y + rng.normal(size=len(y)))
-    edges = scores.EDGES
+    edges = bins.EDGES
     for _ in range(4):
         counts = scores.histogram(found, y, edges).reshape(2, -1)
         histogram = bins.Histogram(edges, counts.sum(axis=0), counts.sum(axis=0))
         edges = histogram.finer_edges(MIN_CELL)
     groups, classes = histogram.grouped(MIN_CELL), counts.sum(axis=1)
     area, error = bins.auc_of(groups.ranks @ counts[1], classes), groups.auc_error(classes)
-    assert len(histogram.edges) <= scores.MOST_EDGES and groups.sizes.min() >= MIN_CELL
+    assert len(histogram.edges) <= bins.MOST_EDGES and groups.sizes.min() >= MIN_CELL
     assert abs(area - metrics.roc_auc_score(y, found)) <= error < 20 / len(y)
     tied = metrics.roc_auc_score(y, found.round())
     assert scores.exact_auc(found.round(), y) == pytest.approx(tied)

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from veilfit.analyses.fedavg import bins, scores
-from veilfit.analyses.fedavg.bins import Groups, Histogram
+from veilfit.analyses import bins
+from veilfit.analyses.bins import Groups, Histogram
+from veilfit.analyses.fedavg import scores
 from veilfit.analyses.fedavg.exact_doubts import doubts, why_unranked, why_withheld
 from veilfit.analyses.fedavg.exact_model import ExactFedAvg, RowsCounted, Split
 from veilfit.analyses.fedavg.exact_site import (
@@ -67,7 +68,7 @@ def lead(model: ExactFedAvg, inputs: Inputs) -> Lead[FedAvgResult]:
     result.history, result.loss = history, history[-1].loss
     result.auc = result.auc_error = result.roc = None
     if model.ranks_scores(scaling):
-        final = Evaluate(scaling, weights, scores.EDGES, _UNRANKED)
+        final = Evaluate(scaling, weights, bins.EDGES, _UNRANKED)
         yield from _rank_finally(model, final, evaluations[-1], held_out, result)
         history[-1].auc = known(result.auc)
         result.warnings += why_unranked(result)
@@ -96,7 +97,7 @@ def _train(
     ranked: dict[int, Groups] = {}
     for round in range(1, model.keys.rounds + 1):
         total = yield from ask(
-            Train(scaling, server.weights, scores.EDGES, ranks, round, rate, substeps)
+            Train(scaling, server.weights, bins.EDGES, ranks, round, rate, substeps)
         )
         evaluations.append(total.before)
         _require_below(_RUNAWAY, evaluations, rate)
@@ -104,7 +105,7 @@ def _train(
         ranks, wanted = _UNRANKED, model.ranks_scores(scaling) and round > 1
         if wanted and (groups := _groups_of_round(model, total.before, ranked.values())):
             ranked[round - 1], ranks = groups, groups.ranks
-    evaluations.append((yield from ask(Evaluate(scaling, server.weights, scores.EDGES, ranks))))
+    evaluations.append((yield from ask(Evaluate(scaling, server.weights, bins.EDGES, ranks))))
     _require_below(_WORSE, evaluations, rate)
     return server.weights, evaluations, ranked
 
@@ -127,7 +128,7 @@ def _groups_of_round(
 ) -> Groups | None:
     """Twice the size of the final model's, so that those do not differ little from them."""
     min_cell = model.rules.min_cell
-    groups = Histogram(scores.EDGES, *found.histogram[[0, -1]]).grouped(2 * min_cell)
+    groups = Histogram(bins.EDGES, *found.histogram[[0, -1]]).grouped(2 * min_cell)
     if groups is None or any(groups.differs_little(other, min_cell) for other in earlier):
         return None
     return groups

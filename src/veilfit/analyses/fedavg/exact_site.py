@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from veilfit.analyses import bins
 from veilfit.analyses.fedavg import scores
 from veilfit.analyses.fedavg.base import AtWeights, Scaled
 from veilfit.analyses.fedavg.exact_model import ExactFedAvg
@@ -92,16 +93,14 @@ class _Scored(AtWeights[T], frozen=True):
 
     def admit(self, model: ExactFedAvg, asked: Memory) -> None:
         super().admit(model, asked)
-        require(len(self.edges) <= scores.MOST_EDGES and (np.diff(self.edges) > 0).all())
+        require(len(self.edges) <= bins.MOST_EDGES and (np.diff(self.edges) > 0).all())
 
     def histogram(self, model: ExactFedAvg, rows: SplitRows, which: Ints, found: Floats) -> Ints:
         """Each bin's rows; then, with `cluster`, the people whose middle score lies in it."""
-        counted = [bins := np.searchsorted(self.edges, found)]
+        counted = [found]
         if model.keys.cluster is not None:
-            person = rows.people(which).of_row
-            sizes = np.bincount(person)
-            counted.append(bins[np.lexsort([bins, person])][np.cumsum(sizes) - 1 - sizes // 2])
-        return np.array([np.bincount(some, minlength=len(self.edges) + 1) for some in counted])
+            counted.append(bins.middle_scores(found, rows.people(which).of_row))
+        return np.array([bins.count_in_bins(some, self.edges) for some in counted])
 
 
 class _Evaluated(_Scored[T], frozen=True):
@@ -154,7 +153,7 @@ class Train(_Evaluated["Train.Total"], frozen=True):
         model.admit_round(self.round, asked)
         require(model.keys.learning_rate in (None, self.rate))
         require(model.finds_rate or self.substeps == 1)
-        require(np.array_equal(self.edges, scores.EDGES))
+        require(np.array_equal(self.edges, bins.EDGES))
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Total:
         training, change = rows.scaled(self.scaling)[0], np.zeros(len(self.weights))

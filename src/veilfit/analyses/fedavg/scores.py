@@ -5,22 +5,7 @@ import numpy as np
 from veilfit.analyses.fedavg.result import Roc
 from veilfit.common.arrays import Floats, Ints
 
-MOST_EDGES = 8192
 _ROC_POINTS = 200
-
-
-def squashed(scores: Floats) -> Floats:
-    """Into (-1, 1), where even steps are fine near a log-odds of zero and wide far from it."""
-    return np.asarray(scores / (4 + np.abs(scores)))
-
-
-def stretched(places: Floats) -> Floats:
-    """The inverse of `squashed`."""
-    return np.asarray(4 * places / (1 - np.abs(places)))
-
-
-# They cut the log-odds into 256 bins.
-EDGES = stretched(np.arange(-127, 128) / 128)
 
 
 def losses(scores: Floats, y: Floats, logistic: bool) -> Floats:

@@ -1,4 +1,4 @@
-"""The lead's bins of held-out scores without epsilon: count first, then merge.
+"""Bins of a classifier's scores, on the log-odds scale: count first, then merge.
 
 Bins are counted without regard to class. The AUC then takes one total, the positives' summed
 ranks. Only the ROC curve needs counts by class, and it asks for them in a few wide bins.
@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veilfit.analyses.fedavg import scores
 from veilfit.common.arrays import Floats, Ints
 from veilfit.privacy.merging import is_small, run_ends
 
 # Finer bins are asked for until they could move the AUC by no more than this.
 WANTED_ERROR = 5e-4
+MOST_EDGES = 8192
 _NEW_EDGES = 2000
 # With fewer groups, the summed ranks would all but give each group's count of positives.
 _LEAST_GROUPS = 4
@@ -23,6 +23,32 @@ _LEAST_GROUPS = 4
 _CURVE_MARGIN = 3
 # And at least one of so many shares of the classes' overlap, since the expectation is rough.
 _CURVE_SHARES = 10
+
+
+def squashed(scores: Floats) -> Floats:
+    """Into (-1, 1), where even steps are fine near a log-odds of zero and wide far from it."""
+    return np.asarray(scores / (4 + np.abs(scores)))
+
+
+def stretched(places: Floats) -> Floats:
+    """The inverse of `squashed`."""
+    return np.asarray(4 * places / (1 - np.abs(places)))
+
+
+# They cut the log-odds into 256 bins.
+EDGES = stretched(np.arange(-127, 128) / 128)
+
+
+def middle_scores(scores: Floats, person: Ints | None) -> Floats:
+    """One for each person, who counts in the bin that holds it."""
+    if person is None:
+        return scores
+    sizes = np.unique(person, return_counts=True)[1]
+    return np.asarray(scores[np.lexsort([scores, person])][np.cumsum(sizes) - 1 - sizes // 2])
+
+
+def count_in_bins(scores: Floats, edges: Floats) -> Ints:
+    return np.bincount(np.searchsorted(edges, scores), minlength=len(edges) + 1)
 
 
 @dataclass(frozen=True)
@@ -43,13 +69,13 @@ class Histogram:
     def finer_edges(self, min_cell: int) -> Floats:
         """Cut up the bins that hold people enough for two groups, and over a thousandth of all."""
         crowded = np.flatnonzero(self.people >= max(2 * min_cell, self.people.sum() // 1000))
-        bounds = np.concatenate([[-1], scores.squashed(self.edges), [1]])
+        bounds = np.concatenate([[-1], squashed(self.edges), [1]])
         share = min(1, _NEW_EDGES / max(self.people[crowded].sum(), 1))
         edges = [self.edges]
         for place in crowded:
             pieces = int(share * self.people[place]) + 1
             low, high = bounds[place : place + 2]
-            edges.append(scores.stretched(low + (high - low) * np.arange(1, pieces) / pieces))
+            edges.append(stretched(low + (high - low) * np.arange(1, pieces) / pieces))
         return np.unique(np.concatenate(edges))
 
 
@@ -80,20 +106,22 @@ class Groups:
         tied_pairs = min((sizes * sizes // 4).sum(), classes.min() * (sizes.max() - 1))
         return float(tied_pairs / (2 * classes[0] * classes[1]))
 
-    def curve_edges(self, area: float, classes: Ints, people: Ints, min_cell: int) -> Floats:
+    def curve_edges(
+        self, area: float, classes: Ints, people: Ints, min_cell: int, shares: int = _CURVE_SHARES
+    ) -> Floats:
         """Bins so wide that, by the AUC, neither class should be scarce in any.
 
         `classes` and `people` are the rows and the people of each class.
         """
-        positives = self._expected_positives(area, classes)
+        positives = self.expected_positives(area, classes)
         expected = np.array([self.sizes - positives, positives]) * (people / classes)[:, None]
         # In thousandths, and never 0, which would pass for an empty cell.
         thousandths = np.maximum(1000 * expected, 1).astype(np.int64)
         overlap = int(thousandths.min(axis=0).sum())
-        least = max(1000 * _CURVE_MARGIN * min_cell, overlap // _CURVE_SHARES)
+        least = max(1000 * _CURVE_MARGIN * min_cell, overlap // shares)
         return self.edges[self.ends[run_ends(thousandths, least)[:-1]]]
 
-    def _expected_positives(self, area: float, classes: Ints) -> Floats:
+    def expected_positives(self, area: float, classes: Ints) -> Floats:
         """In each group, on the ROC curve of this area that has one odds ratio at all cuts."""
         rows, positives = float(classes.sum()), float(classes[1])
         above = rows - np.concatenate([[0], self.running])
