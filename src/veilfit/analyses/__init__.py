@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from veilfit.analyses.kind import Kind
 from veilfit.display.view import Document, RefusedView, View
 from veilfit.plan import schema
+from veilfit.plan.cohort import with_derived_columns
 from veilfit.plan.files import read_toml
 from veilfit.plan.keys import AnalysisKeys, blamed_on
 from veilfit.plan.schema import Plan
@@ -60,6 +61,7 @@ def read_plan(path: Path) -> Plan:
 
 
 def build_models(plan: Plan) -> list[Model[Any]]:
+    plan = with_derived_columns(plan)
     built: dict[str, Model[Any]] = {}
     for analysis in plan.analysis:
         for keys in with_sources(analysis, plan.analysis):

@@ -13,6 +13,8 @@ from pandas.api.types import is_scalar
 
 from veilfit.analyses import view_of, views
 from veilfit.common.errors import AnalysisRefused, VeilfitError
+from veilfit.data.cohort import with_what_follows
+from veilfit.display.flow import FlowView
 from veilfit.display.view import Document, View
 from veilfit.report import terminal
 from veilfit.report.reading import read_result
@@ -56,6 +58,11 @@ class Fit:
         return self._view.summary()
 
     @property
+    def flow(self) -> pd.DataFrame:
+        """How many each eligibility criterion excluded and left. `plot("flow")` draws it."""
+        return _flow(self._document)
+
+    @property
     def covariance(self) -> pd.DataFrame:
         """Of the coefficients, by their names. It is robust if their errors are."""
         return self._view.covariance()
@@ -68,7 +75,10 @@ class Fit:
         """Draw the main figure, or another `kind` such as "cv", on `ax` or on a new figure."""
         from veilfit.display.render import plot
 
-        if not (found := {chart.key: chart for chart in self._view.plots()}):
+        found = {chart.key: chart for chart in self._view.plots()}
+        if "flow" in self._document:
+            found["flow"] = FlowView(self._document).chart()
+        if not found:
             raise VeilfitError(f"Analysis {self.name!r} has nothing to plot. Use summary().")
         if kind is not None and kind not in found:
             raise VeilfitError(f"This fit has no plot {kind!r}. It has {', '.join(found)}.")
@@ -93,7 +103,7 @@ class Fit:
             frame = pd.DataFrame([new_rows] if one_row else new_rows)
         except ValueError as error:
             raise VeilfitError(f"Give predict columns of one length ({error}).") from None
-        return self._view.predict(frame, type, times)
+        return self._view.predict(with_what_follows(frame, self._view.plan), type, times)
 
     @cached_property
     def _view(self) -> View[Any]:
@@ -130,6 +140,11 @@ class Fits(Mapping[str, Fit]):
         return _notebook_view(views(self._document).values())
 
     @property
+    def flow(self) -> pd.DataFrame:
+        """How many each eligibility criterion excluded and left."""
+        return _flow(self._document)
+
+    @property
     def warnings(self) -> list[str]:
         """Every analysis's warnings, and what a rehearsal's sites told their stewards."""
         return [*self._notes, *terminal.warnings_of(self._document)]
@@ -142,6 +157,12 @@ class Fits(Mapping[str, Fit]):
 def load(path: str | os.PathLike[str]) -> Fits:
     """The fits of a result.json, as `study.run` gives them."""
     return Fits(read_result(Path(path)))
+
+
+def _flow(document: Document) -> pd.DataFrame:
+    if "flow" not in document:
+        raise VeilfitError("A flow needs eligibility criteria, and an analysis without epsilon.")
+    return pd.DataFrame(FlowView(document).table().records).set_index("step").astype("Int64")
 
 
 def _notebook_view(shown: Iterable[View[Any]]) -> str:

@@ -37,7 +37,7 @@ class Distinct(NamedTuple):
 
 
 def distinct(table: Table, name: str, column: Column) -> Distinct:
-    rows, uniques = _factorized(table, name)
+    rows, uniques = factorized(table, name)
     listed, missing = LevelFinder(column.categories), LevelFinder(column.missing or (), False)
     labels = table.labels(name)
     # Levels that name labels must not meet codes: the label of 2 may be "1".
@@ -67,7 +67,7 @@ def distinct(table: Table, name: str, column: Column) -> Distinct:
     return found._replace(rows=renumber[rows])
 
 
-def _factorized(table: Table, name: str) -> tuple[Ints, list[Any]]:
+def factorized(table: Table, name: str) -> tuple[Ints, list[Any]]:
     with suppress(TypeError, NotImplementedError):
         rows, uniques = pd.factorize(table.column(name))
         cells = uniques.tolist()
@@ -236,7 +236,10 @@ def _column_advice(name: str, cell: object) -> str | None:
             "under [columns], or declare its levels."
         )
     if isinstance(cell, date | time | timedelta) or lookalikes.is_date(text):
-        return "A date or a time is no number: export days or years."
+        return (
+            'A date or a time is no number. Declare a date with type = "date" under the plan\'s '
+            "[columns], and take days or years from it under [derive]."
+        )
     if isinstance(cell, bytes):
         return "These bytes are not UTF-8 text. Set encoding in a map file (--map)."
     if lookalikes.percentage(text) is not None:

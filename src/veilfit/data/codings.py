@@ -8,9 +8,9 @@ import numpy as np
 from veilfit.common.errors import DataError, listing
 from veilfit.data import cells
 from veilfit.data.table import Table
-from veilfit.data.uses import Uses
+from veilfit.data.uses import uses_of
+from veilfit.plan.cohort import Cohort
 from veilfit.plan.columns import UNDECLARED, Column, level_key, spelling
-from veilfit.plan.keys import FormulaKeys
 from veilfit.plan.schema import Plan
 
 # With more levels than this, sites that share none are no surprise.
@@ -20,14 +20,12 @@ _ENOUGH_ROWS = 20
 
 
 def require_one_coding(written: Plan, completed: Plan, tables: Sequence[Table]) -> None:
-    uses = Uses()
-    for analysis in completed.analysis:
-        if isinstance(analysis, FormulaKeys):
-            uses.add(analysis)
-    undeclared = [n for n in uses.columns if not written.columns.get(n, UNDECLARED).categories]
+    used = Cohort(completed).sources(uses_of(completed, completed.analysis).columns)
+    used = [name for name in used if not completed.columns.get(name, UNDECLARED).type]
+    undeclared = [name for name in used if not written.columns.get(name, UNDECLARED).categories]
     for name in _may_hold_0_1_and_2(undeclared, completed, tables):
         _require_one_pair(name, completed, [t for t in tables if not t.confirmed(name)])
-    for name in uses.columns:
+    for name in used:
         column = completed.columns.get(name, UNDECLARED)
         labelled = [table for table in tables if table.origin.labels and table.labels(name)]
         _require_same_labels(name, column, [t for t in labelled if not t.confirmed(name)])

@@ -14,8 +14,9 @@ import numpy as np
 from veilfit.common.arrays import Bools, Floats, Ints
 from veilfit.plan import syntax
 from veilfit.plan.columns import UNDECLARED
+from veilfit.plan.expressions import conditions_in
 from veilfit.plan.layout import Layout
-from veilfit.plan.variables import Variable, is_condition
+from veilfit.plan.variables import Variable
 
 # In place of a count that the rules do not need.
 UNCOUNTED = -1
@@ -42,8 +43,8 @@ class CountedCells:
         conditions = [
             Variable(part.typed, part, "logical", ("FALSE", "TRUE"))
             for variable in alone
-            for part in variable.node.walk()
-            if is_condition(part) and part is not _unwrapped(variable)
+            for part in conditions_in(variable.node)
+            if part is not _unwrapped(variable)
         ]
         joined = [tuple(layout.variables[i] for i in t) for t in layout.formula.terms if t[1:]]
         self.crossings = [(variable,) for variable in alone + conditions] + joined

@@ -3,9 +3,8 @@
 import tomli_w
 
 from veilfit.common.errors import PlanError, listing
-from veilfit.data.uses import Uses
+from veilfit.data.uses import uses_of
 from veilfit.plan.columns import UNDECLARED, Column
-from veilfit.plan.keys import FormulaKeys
 from veilfit.plan.schema import Plan
 
 _MOST_LEVELS_SHOWN = 50
@@ -13,15 +12,13 @@ _MOST_LEVELS_SHOWN = 50
 
 def without_private_drafts(written: Plan, completed: Plan) -> Plan:
     """The completed plan, less what was drafted for private analyses. Refuses if they need it."""
-    private, exact = Uses(), Uses()
-    for analysis in completed.analysis:
-        if isinstance(analysis, FormulaKeys):
-            (exact if analysis.epsilon is None else private).add(analysis)
+    private = uses_of(completed, [own for own in completed.analysis if own.epsilon is not None])
+    exact = uses_of(completed, [own for own in completed.analysis if own.epsilon is None])
     columns, needed = dict(completed.columns), {}
     for name in private.columns:
         declared, drafted = written.columns.get(name, UNDECLARED), columns.get(name, UNDECLARED)
-        # 0 and 1 are a format, and no fact about a person.
-        if drafted.categories in (declared.categories, [0, 1]):
+        # 0 and 1 are a format, and no fact about a person. Nor are the levels of an expression.
+        if drafted.categories in (declared.categories, [0, 1]) or name in (written.derive or ()):
             continue
         if drafted.levels or name in private.factors or name in exact.columns:
             needed[name] = drafted

@@ -13,7 +13,6 @@ from veilfit.data.evaluate import Cells
 from veilfit.data.matrix import Matrix, built_columns
 from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED
-from veilfit.plan.formula import columns_of
 from veilfit.plan.layout import Layout
 from veilfit.plan.variables import Variable
 from veilfit.sealing.fixed import LIMIT
@@ -108,9 +107,8 @@ def _gaps(
     gaps |= {name: codes == cells.MISSING for name, codes in read.codes.items()}
     if optional := layout.optional_columns:
         gaps = {name: gap for name, gap in gaps.items() if name not in optional}
-        for variable in layout.every_variable:
-            if optional.intersection(columns_of([variable.node])):
-                gaps[variable.name] = read.missing(variable.node, read.values(variable.node))
+    for variable in layout.gapped_variables:
+        gaps[variable.name] = read.missing(variable.node, read.values(variable.node))
     for key, values in roles.items():
         name = layout.roles.get(key, "the trials")
         gaps[f"{name}, or weights of 0" if key == "weights" else name] = np.isnan(values)

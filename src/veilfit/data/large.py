@@ -41,9 +41,19 @@ class Part(Table):
     def sample(self) -> pd.DataFrame:
         return self._whole.sample
 
+    @property
+    def export(self) -> Table:
+        return self._whole
+
     def head(self, rows: int) -> Table:
-        first = np.arange(self._whole.row_count)[self._rows][:rows]
-        return self.with_frame(self._whole.frame.iloc[first])
+        return self._some(slice(rows))
+
+    def thinned(self, step: int) -> Table:
+        return self._some(slice(None, None, step))
+
+    def _some(self, which: slice) -> Table:
+        positions = np.arange(self._whole.row_count)[self._rows][which]
+        return self.with_frame(self._whole.frame.iloc[positions])
 
     def column_at(self, position: int) -> "pd.Series[Any]":
         return self._whole.column_at(position).iloc[self._rows]
@@ -120,13 +130,19 @@ class Streamed(Table):
 
     def where(self, site: str, keep: Callable[[Table], Any]) -> "Streamed":
         """The rows that `keep` marks in each chunk, as another site's table."""
+        return self.mapped(lambda chunk: Table(site, chunk.frame[keep(chunk)]))
 
-        def frames() -> Iterator[pd.DataFrame]:
-            return (frame[keep(Table(site, frame, self.unit))] for frame in self._frames())
+    def mapped(self, change: Callable[[Table], Table]) -> "Streamed":
+        """What `change` makes of each chunk. Any bad cells must have been reported already."""
 
-        return Streamed(
-            Table(site, self._head, self.unit, None, self.origin), frames, self._ordered
-        )
+        def of(frame: pd.DataFrame) -> Table:
+            return change(Table(self.site, frame, self.unit, [], self.origin))
+
+        first = of(self._head)
+        head = Table(first.site, first.frame, self.unit, None, self.origin)
+        twin = Streamed(head, lambda: (of(frame).frame for frame in self._frames()), self._ordered)
+        vars(twin)["problems"] = self.problems
+        return twin
 
     def _read(self) -> Iterator[pd.DataFrame]:
         try:

@@ -14,7 +14,8 @@ from veilfit.data import cells
 from veilfit.data.evaluate import Cells
 from veilfit.data.lookalikes import says_no_answer
 from veilfit.data.table import Table
-from veilfit.plan.columns import UNDECLARED, Column, Dictionary, level_key, spelling
+from veilfit.plan.cohort import Cohort
+from veilfit.plan.columns import UNDECLARED, Column, Dictionary, date_text, level_key, spelling
 from veilfit.plan.formula import columns_of
 from veilfit.plan.keys import FormulaKeys
 from veilfit.plan.schema import Plan
@@ -27,25 +28,33 @@ _CONFIRM = "set confirmed = true for it in a map file (--map)."
 
 def require_plausible(table: Table, plan: Plan, analysis_name: str, columns: Sequence[str]) -> None:
     """Rejects the doubtful cells of one analysis, whose columns are known to be readable."""
-    dictionary = plan.columns
+    dictionary, cohort = plan.columns, Cohort(plan)
     analysis = next(found for found in plan.analysis if found.name == analysis_name)
+    behind = cohort.columns_behind(analysis, columns)
     response = analysis.expanded.response if isinstance(analysis, FormulaKeys) else None
-    for name in columns if table.origin.labels else ():
+    for name in behind if table.origin.labels else ():
         if table.labels(name) and not table.confirmed(name):
             _check_labels(table, name, dictionary.get(name, UNDECLARED))
-    for name in _compared_with_two(response) if response else ():
+    outcome = [
+        response,
+        *(step for name in columns_of([response]) for step in cohort.steps_to(name)),
+    ]
+    for name in (name for node in filter(None, outcome) for name in _compared_with_two(node)):
         if not table.confirmed(name):
             _check_event_coding(table, name, dictionary.get(name, UNDECLARED))
     # With epsilon, bounds are there to clip.
     exact = all(other.epsilon is None for other in plan.analysis)
-    bounded = [name for name in columns if exact and dictionary.get(name, UNDECLARED).bounds]
+    bounded = [name for name in behind if exact and dictionary.get(name, UNDECLARED).bounds]
     end = response.children[-2] if response and response.calls("Surv") else None
     for chunk in table.chunks() if bounded or end else ():
         for name in bounded:
             _check_bounds(chunk, name, dictionary)
         if end:
             on_grid = getattr(analysis, "grid", None) is not None
-            _check_end_times(chunk, end, columns, dictionary, on_grid)
+            dates = [
+                n for n in cohort.sources(columns_of([end])) if dictionary.get(n, UNDECLARED).type
+            ]
+            _check_end_times(chunk, end, columns, dictionary, on_grid, dates)
 
 
 def _numbers(table: Table, names: Sequence[str], dictionary: Dictionary) -> Floats:
@@ -61,25 +70,30 @@ def _check_bounds(table: Table, name: str, dictionary: Dictionary) -> None:
     low, high = dictionary[name].bounds or (-np.inf, np.inf)
     values = _numbers(table, [name], dictionary)[:, 0]
     if len(outside := np.flatnonzero((values < low) | (values > high))):
+        shown = date_text if dictionary[name].type else "{:.15g}".format
         table.reject(
-            f"column {name!r} holds {values[outside[0]]:.15g}, outside the plan's bounds "
-            f"[{low:g}, {high:g}]. Correct the cell or its unit, list it under missing in a map "
-            "file (--map), or ask the lead for wider bounds.",
+            f"column {name!r} holds {shown(values[outside[0]])}, outside the plan's bounds "
+            f"[{shown(low)}, {shown(high)}]. Correct the cell or its unit, list it under missing "
+            "in a map file (--map), or ask the lead for wider bounds.",
             outside,
         )
 
 
 def _check_end_times(
-    table: Table, end: Node, columns: Sequence[str], dictionary: Dictionary, on_grid: bool
+    table: Table,
+    end: Node,
+    columns: Sequence[str],
+    dictionary: Dictionary,
+    on_grid: bool,
+    dates: Sequence[str],
 ) -> None:
     """A follow-up of -99 is a code for unknown, unless the plan says that times can be negative."""
     names = columns_of([end])
-    levelled = [name for name in names if dictionary.get(name, UNDECLARED).levels]
-    codes = {name: cells.codes(table.gathering([]), name, dictionary[name]) for name in levelled}
-    numeric = [name for name in names if name not in codes]
-    position = {name: index for index, name in enumerate(numeric)}
-    ends = Cells(_numbers(table, numeric, dictionary), position, codes, dictionary).values(end)
-    lowest = [(dictionary.get(name, UNDECLARED).bounds or [0])[0] for name in numeric]
+    ends = Cells.read(table.gathering([]), names, dictionary).values(end)
+    declared = [dictionary.get(name, UNDECLARED) for name in names]
+    lowest = [
+        (column.bounds or [0])[0] for column in declared if not (column.levels or column.type)
+    ]
     allowed = min(lowest, default=0) < 0
     if not (early := ends < 0).any() or (allowed and not on_grid):
         return
@@ -90,7 +104,14 @@ def _check_end_times(
         if on_grid
         else "If times can be negative, the plan must give that column bounds that allow them."
     )
-    if len(rows := np.flatnonzero(early)):
+    if len(rows := np.flatnonzero(early)) and dates:
+        table.reject(
+            f"the end time {end.typed} is {ends[rows[0]]:g}, so follow-up ends before it starts. "
+            f"Correct {' or '.join(map(repr, dates))}, or ask the lead to exclude such rows with "
+            f"a criterion such as keep = '{end.typed} >= 0'.",
+            rows,
+        )
+    elif len(rows):
         table.reject(
             f"the end time {end.typed} is {ends[rows[0]]:g}. If that stands for an unknown time, "
             f"list it under missing in the plan's dictionary or in a map file (--map). {cure}",

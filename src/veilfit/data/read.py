@@ -17,6 +17,7 @@ from veilfit.data.sitemap import read_map
 from veilfit.data.sources.request import Request
 from veilfit.data.table import Origin, Table, name_key
 from veilfit.plan import syntax
+from veilfit.plan.cohort import Cohort
 from veilfit.plan.formula import columns_of, has_dot
 from veilfit.plan.keys import AnalysisKeys, FormulaKeys
 from veilfit.plan.schema import Plan
@@ -48,6 +49,7 @@ def read_site(
     """
     uses = [_named_columns(analysis) for analysis in plan.analysis] if plan else []
     named = list(dict.fromkeys([*(name for names, _ in uses for name in names), *also]))
+    named = Cohort(plan).columns_read(named) if plan else named
     complete = bool(uses) and all(whole for _, whole in uses)
     clusters = [getattr(analysis, "cluster", None) for analysis in plan.analysis] if plan else []
     identifiers = [*filter(None, clusters), *also]

@@ -71,6 +71,8 @@ class Renaming:
             notes=request.notes,
             orders={key: request.orders[h] for key, h in unmapped.items() if h in request.orders},
             confirmed=frozenset(key for key, entry in self.entries.items() if entry.confirmed),
+            date_formats={key: e.date_format for key, e in self.entries.items() if e.date_format},
+            missing={"": request.options.missing} | {k: e.missing for k, e in self.entries.items()},
         )
 
     def apply(self, frame: pd.DataFrame, typed: bool) -> pd.DataFrame:

@@ -1,14 +1,17 @@
 """A site's map file: how to read its export, and its own names and codes for the plan's."""
 
 import codecs
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from veilfit.common.errors import DataError, PlanError
-from veilfit.plan.columns import Level, Section, has_repeats
+from veilfit.plan.columns import Level, Section, dates_as_text, has_repeats
 from veilfit.plan.files import read_toml
 from veilfit.plan.schema import section
 
@@ -25,8 +28,23 @@ class MappedColumn(Section):
     missing: list[Level] = Field(default_factory=list)
     # This column's decimal mark, whatever the file's is.
     decimal: Literal[".", ","] | None = None
+    # As for strptime.
+    date_format: str | None = None
     # The steward has looked at the column, so a doubt about its coding or unit stops nothing.
     confirmed: bool = False
+
+    _dates_as_text = field_validator("missing", mode="before")(dates_as_text)
+
+    @field_validator("date_format")
+    @classmethod
+    def _whole_dates(cls, format: str) -> str:
+        if "%y" in format:
+            raise ValueError("has %y, a year of two digits. Export all four, and write %Y")
+        sample = datetime(1967, 11, 15, tzinfo=timezone.utc)
+        with suppress(ValueError, re.error):
+            if datetime.strptime(sample.strftime(format), format).date() == sample.date():
+                return format
+        raise ValueError('needs the day, the month and the year, as in "%d/%m/%Y"')
 
     @model_validator(mode="after")
     def _one_meaning_each(self) -> "MappedColumn":
@@ -49,6 +67,8 @@ class SiteMap(Section):
     chunk_rows: Line | None = None
     missing: list[Level] = Field(default_factory=list)
     columns: dict[str, MappedColumn] = Field(default_factory=dict)
+
+    _dates_as_text = field_validator("missing", mode="before")(dates_as_text)
 
     @field_validator("separator", mode="before")
     @classmethod

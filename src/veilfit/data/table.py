@@ -14,7 +14,7 @@ import pandas as pd
 
 from veilfit.common.arrays import Ints
 from veilfit.common.errors import DataError, listing, nearest
-from veilfit.plan.columns import INVISIBLE
+from veilfit.plan.columns import INVISIBLE, Level
 
 MOST_LINES = 20
 
@@ -47,6 +47,9 @@ class Origin:
     orders: Mapping[str, Sequence[object]] = field(default_factory=dict)
     # The columns whose coding and unit the steward has confirmed.
     confirmed: frozenset[str] = frozenset()
+    # From the map: how a column's dates are written, and its codes for missing. "" is every column.
+    date_formats: Mapping[str, str] = field(default_factory=dict)
+    missing: Mapping[str, Sequence[Level]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +88,14 @@ class Table:
 
     def head(self, rows: int) -> "Table":
         return self.with_frame(self.frame.iloc[:rows])
+
+    def thinned(self, step: int) -> "Table":
+        return self.with_frame(self.frame.iloc[::step])
+
+    @property
+    def export(self) -> "Table":
+        """All that came from the same source, which in a rehearsal may hold other sites' rows."""
+        return self
 
     def gathering(self, problems: list[DataError]) -> "Table":
         twin = copy.copy(self)
@@ -161,6 +172,12 @@ class Table:
     def confirmed(self, name: str) -> bool:
         """Whether the map file says that the steward has looked at this column's coding."""
         return name_key(name) in self.origin.confirmed
+
+    def date_format(self, name: str) -> str | None:
+        return self.origin.date_formats.get(name_key(name))
+
+    def missing_codes(self, name: str) -> list[Level]:
+        return [code for key in ("", name_key(name)) for code in self.origin.missing.get(key, ())]
 
     def reject(self, problem: str, rows: Ints) -> None:
         """Report a problem that `rows` share, if there are any. In a check the caller goes on."""

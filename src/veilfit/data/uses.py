@@ -1,10 +1,25 @@
 """What a plan's formulas show about its columns, before any cell is seen."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
+from veilfit.plan.cohort import Cohort
+from veilfit.plan.expressions import equalities
 from veilfit.plan.formula import columns_of
-from veilfit.plan.keys import FormulaKeys
+from veilfit.plan.keys import AnalysisKeys, FormulaKeys, blamed_on
+from veilfit.plan.schema import Plan
 from veilfit.plan.syntax import Node
+
+
+def uses_of(plan: Plan, analyses: Iterable[AnalysisKeys]) -> "Uses":
+    """By these analyses, if there are any, and by the expressions that choose their rows."""
+    uses, formulas = Uses(), [own for own in analyses if isinstance(own, FormulaKeys)]
+    for analysis in formulas:
+        with blamed_on(analysis):
+            uses.add(analysis)
+    if formulas:
+        uses.add_cohort(Cohort(plan))
+    return uses
 
 
 class Uses:
@@ -40,6 +55,12 @@ class Uses:
             if node.kind != "column":
                 self._walk(node)
 
+    def add_cohort(self, cohort: Cohort) -> None:
+        self.columns |= dict.fromkeys(columns_of(cohort.expressions))
+        for node in cohort.expressions:
+            if node.kind != "column":
+                self._walk(node)
+
     def only_numbers(self, name: str) -> bool:
         """Whether text in the column can only be a mistake."""
         return name in self._computed and name not in self.texts
@@ -56,7 +77,17 @@ class Uses:
 
     def _walk(self, node: Node) -> None:
         kinds = sorted(child.kind for child in node.children)
-        if node.operators in (("==",), ("!=",)) and kinds.count("column") == 1:
+        is_equality = node.operators in (("==",), ("!=",))
+        if node.operators == ("%in%",):
+            for test in equalities(node):
+                self._walk(test)
+        elif node.calls("is.na", "ifelse") or (is_equality and kinds == ["column", "column"]):
+            # These take a column of any kind.
+            tests = node.children[: node.calls("ifelse")]
+            for child in node.children:
+                if child.kind != "column" or child in tests:
+                    self._walk(child)
+        elif is_equality and kinds.count("column") == 1:
             column, other = sorted(node.children, key=lambda side: side.kind != "column")
             if other.kind == "text":
                 self.texts[column.value].append(other.value)

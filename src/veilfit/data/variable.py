@@ -6,7 +6,7 @@ from veilfit.common.arrays import Floats
 from veilfit.data import cells
 from veilfit.data.evaluate import Cells
 from veilfit.data.table import Table
-from veilfit.plan.columns import UNDECLARED, Dictionary
+from veilfit.plan.columns import Dictionary
 from veilfit.plan.formula import columns_of
 from veilfit.plan.variables import Variable
 from veilfit.sealing.fixed import LIMIT
@@ -14,18 +14,10 @@ from veilfit.sealing.fixed import LIMIT
 
 def read_variable(variable: Variable, table: Table, dictionary: Dictionary) -> Floats:
     """Each row's number, or the index of its level. NaN where a cell that it needs is missing."""
-    if variable.kind == "factor":
+    if variable.kind == "factor" and variable.node.kind == "column":
         found = cells.codes(table, variable.node.value, dictionary[variable.node.value])
         return np.where(found == cells.MISSING, np.nan, found)
-    columns = columns_of([variable.node])
-    codes = {
-        name: cells.codes(table, name, dictionary[name])
-        for name in columns
-        if dictionary.get(name, UNDECLARED).levels
-    }
-    names = [name for name in columns if name not in codes]
-    numbers = cells.numbers(table, names, dictionary)
-    read = Cells(numbers, {name: index for index, name in enumerate(names)}, codes, dictionary)
+    read = Cells.read(table, columns_of([variable.node]), dictionary)
     values = read.values(variable.node)
     missing = read.missing(variable.node, values)
     unfit = ~missing & ~(np.abs(values) < LIMIT)

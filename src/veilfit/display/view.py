@@ -105,6 +105,8 @@ class View(Generic[R]):
             said.append(f"N {sign} {numbers.count(result.n)}{events}.")
         elif result.clusters:
             said.append(f"N {sign} {numbers.count(result.clusters)} people.")
+        if subset := self.keys.get("subset"):
+            said.append(f"Rows with {subset}.")
         if weights := self.keys.get("weights"):
             said.append(f"Weighted by {self.labels.bare(weights)}.")
         return " ".join(said)
@@ -130,6 +132,8 @@ class View(Generic[R]):
         result, formula = self.result, self.keys.get("formula")
         yield f"Analysis {quoted(self.name)}" + (f" ({formula}):" if formula else ":")
         yield from self.sentences()
+        if subset := self.keys.get("subset"):
+            yield f"It used only the rows with {subset}."
         if result.left_out:
             reasons = " or ".join(self.reasons_left_out())
             yield f"Rows with {reasons} ({numbers.count(result.left_out)}) were left out."

@@ -11,16 +11,19 @@ from veilfit.analyses import build_models
 from veilfit.common.errors import DataError, PlanError, VeilfitError, listing
 from veilfit.common.text import printable
 from veilfit.data import cells
-from veilfit.data.draft import complete_plan, with_predictors
+from veilfit.data.cohort import SiteCohort
+from veilfit.data.draft import complete_derived, complete_sources, with_predictors
 from veilfit.data.plausible import require_plausible
 from veilfit.data.table import SourceLost, Table
-from veilfit.data.uses import Uses
-from veilfit.plan.columns import UNDECLARED, Column, Dictionary, Level, LevelFinder
-from veilfit.plan.keys import FormulaKeys, blamed_on
+from veilfit.data.uses import Uses, uses_of
+from veilfit.parties.derived import describe
+from veilfit.plan.cohort import Cohort, with_derived_columns
+from veilfit.plan.columns import UNDECLARED, Dictionary, Level, LevelFinder
+from veilfit.plan.keys import blamed_on
 from veilfit.plan.schema import Plan
 from veilfit.plan.sources import with_sources
 from veilfit.privacy.bounds import clipping_problems
-from veilfit.sums import FormulaModel, Model
+from veilfit.sums import Model
 from veilfit.sums.chunks import Prepared
 
 MOST_PRINTED = 200
@@ -35,6 +38,8 @@ class Checked:
     usable: dict[str, int | None] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    # What the derived columns and the eligibility criteria gave.
+    cohort: list[str] = field(default_factory=list)
 
 
 def check(plan: Plan, models: Sequence[Model[Any]], table: Table) -> Checked:
@@ -46,33 +51,40 @@ def check(plan: Plan, models: Sequence[Model[Any]], table: Table) -> Checked:
 
 def check_draft(plan: Plan, table: Table) -> Checked:
     """The same for a plan whose dictionary may be incomplete. This table fills the gaps."""
-    checked = Checked(table.row_count, remarks=list(table.origin.notes))
+    checked, cohort = Checked(table.row_count, remarks=list(table.origin.notes)), Cohort(plan)
+    checked.problems += map(str, _lacking(table, cohort.columns_read([])).values())
     for analysis in plan.analysis:
         try:
             with blamed_on(analysis):
-                needed = [
-                    with_predictors(a, [table]) for a in with_sources(analysis, plan.analysis)
-                ]
-                analysis, uses = needed[-1], Uses()
-                for own in needed:
-                    if isinstance(own, FormulaKeys):
-                        uses.add(own)
-            alone = plan.model_copy(update={"analysis": needed})
-            drafted = complete_plan(alone, [_with_stand_ins(table, list(uses.columns), {})])
-            dictionary = drafted.columns | _room_for_other_sites(drafted, plan, uses, checked)
-            model = build_models(drafted.model_copy(update={"columns": dictionary}))[-1]
+                needed = with_sources(analysis, plan.analysis)
+                needed = [with_predictors(own, [table], None, cohort.derived) for own in needed]
+            drafted = _drafted_here(plan.model_copy(update={"analysis": needed}), table, checked)
+            model = build_models(drafted)[-1]
         except (PlanError, DataError) as error:
             checked.usable[analysis.name] = None
             checked.problems.append(str(error))
         else:
-            analyses = [analysis if a.name == analysis.name else a for a in plan.analysis]
-            whole = plan.model_copy(update={"columns": dictionary, "analysis": analyses})
-            _check_one(whole, model, table, checked)
+            analyses = [needed[-1] if a.name == analysis.name else a for a in plan.analysis]
+            _check_one(
+                drafted.model_copy(update={"analysis": analyses}), model, table, checked, drafted
+            )
             checked.problems += map(str, clipping_problems(drafted, table))
     return _without_repeats(checked)
 
 
+def _drafted_here(plan: Plan, table: Table, checked: Checked) -> Plan:
+    uses = uses_of(plan, plan.analysis)
+    own = Cohort(plan).sources(uses.columns)
+    tables = [_with_stand_ins(table, own, plan.columns)]
+    drafted = _with_room(complete_sources(plan, tables), plan, own, uses, checked)
+    typed = with_derived_columns(drafted)
+    derived = [name for name in uses.columns if name not in own]
+    return _with_room(complete_derived(typed, tables), typed, derived, uses, checked)
+
+
 def print_checked(checked: Checked) -> None:
+    for line in checked.cohort:
+        print(printable(line))
     for name, usable in checked.usable.items():
         count = "an unknown number" if usable is None else f"{usable:,}"
         print(printable(f"Analysis {name!r}: {count} of {checked.rows:,} rows are usable."))
@@ -83,14 +95,21 @@ def print_checked(checked: Checked) -> None:
             print(f"{label}: {len(texts) - MOST_PRINTED:,} more are not shown.")
 
 
-def _check_one(plan: Plan, model: Model[Any], table: Table, checked: Checked) -> None:
-    dictionary = model.layout.dictionary if isinstance(model, FormulaModel) else {}
-    lacking = _lacking(table, model.columns)
+def _check_one(
+    plan: Plan, model: Model[Any], table: Table, checked: Checked, own: Plan | None = None
+) -> None:
+    """`own` is the plan of this analysis alone, where the others are not drafted."""
+    dictionary, own = plan.columns, own or plan
+    keys = next(analysis for analysis in own.analysis if analysis.name == model.name)
+    columns = Cohort(own).columns_read(model.columns)
+    lacking = _lacking(table, columns)
     checked.problems += map(str, lacking.values())
     checked.usable[model.name] = None
     problems: list[DataError] = []
     try:
-        complete = _with_stand_ins(table, model.columns, dictionary).gathering(problems)
+        complete = _with_stand_ins(table, columns, dictionary).gathering(problems)
+        cohort = SiteCohort(own, complete, model.columns)
+        complete = cohort.rows_of(keys)
         rows = Prepared(model, complete)
         require_plausible(complete, plan, model.name, model.columns)
     except SourceLost:
@@ -100,7 +119,8 @@ def _check_one(plan: Plan, model: Model[Any], table: Table, checked: Checked) ->
     else:
         if not lacking:
             checked.usable[model.name] = len(rows)
-            remarks = [*rows.remarks(), *_labelled_numbers(table, model.columns, dictionary)]
+            checked.cohort = checked.cohort or list(describe(own, cohort))
+            remarks = [*rows.remarks(), *_labelled_numbers(table, columns, dictionary)]
             if blank := rows.why_empty():
                 remarks.append(f"no row is usable, for lack of values in {listing(blank)}.")
             checked.remarks += [f"Analysis {model.name!r}: {remark}" for remark in remarks]
@@ -134,14 +154,14 @@ def _with_stand_ins(table: Table, names: Sequence[str], dictionary: Dictionary) 
     return table.with_frame(pd.concat([frame, pd.DataFrame(constants, frame.index)], axis=1))
 
 
-def _room_for_other_sites(
-    drafted: Plan, plan: Plan, uses: Uses, checked: Checked
-) -> dict[str, Column]:
-    """Drafted levels, and those that the formula needs and only other sites may hold."""
-    roomy = {}
-    for name in uses.columns:
+def _with_room(
+    drafted: Plan, plan: Plan, names: Sequence[str], uses: Uses, checked: Checked
+) -> Plan:
+    """Beside the drafted levels, those that the plan needs and only other sites may hold."""
+    roomy = dict(drafted.columns)
+    for name in names:
         column = drafted.columns.get(name, UNDECLARED)
-        if plan.columns.get(name, UNDECLARED).categories:
+        if plan.columns.get(name, UNDECLARED).categories or column.type:
             continue
         if column.levels:
             checked.remarks.append(
@@ -157,7 +177,7 @@ def _room_for_other_sites(
         elif name in uses.factors and len(values := column.values or []) < 2:
             others = [number for number in (0, 1) if number not in values]
             roomy[name] = column.model_copy(update={"values": [*values, *others][:2]})
-    return roomy
+    return drafted.model_copy(update={"columns": roomy})
 
 
 def _labelled_numbers(table: Table, names: Sequence[str], dictionary: Dictionary) -> list[str]:

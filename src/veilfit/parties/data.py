@@ -62,7 +62,9 @@ class ApprovedData:
 
 
 def columns_used(study: Study) -> list[str]:
-    return list(dict.fromkeys(column for model in study.models for column in model.columns))
+    """Those of a site's own table."""
+    read = (column for model in study.models for column in model.columns)
+    return study.cohort_counts.cohort.columns_read(read)
 
 
 def read(study: Study, key: str, data: str, mapping: str | None) -> tuple[Table, bytes]:

@@ -65,6 +65,7 @@ def approval_page(
         *([Section("YOUR SITE'S OWN RESULTS MAY BE SHOWN, BY NAME", named)] if named else []),
         Section("The study", list(_parties(study, key, terms))),
         Section("Your data", list(_data(study, terms, checked))),
+        *([Section("Derived columns and eligibility", checked.cohort)] if checked.cohort else []),
         Section("What each analysis opens", list(_analyses(study, checked))),
         Section("Rules", list(_rules(study.plan.rules))),
         Section("Privacy budget", list(_budget(study, account, aliases))),
@@ -152,6 +153,9 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
             "totals so far, and answers no other. For that, every site sees each of their "
             "totals that is not marked below as the lead's alone."
         )
+    if study.cohort_counts.opens:
+        yield "First, for the study as a whole, every party sees:"
+        yield from (f"- {what}" for what in study.cohort_counts.opens)
     # Analyses that open the same things are listed together, since a plan may hold hundreds.
     gate = most_rounds(study)
     alike: dict[tuple[str, ...], list[str]] = {}
@@ -167,7 +171,12 @@ def _analyses(study: Study, checked: Checked) -> Iterator[str]:
 
 def _settings(analysis: AnalysisKeys) -> str:
     keys = analysis.model_dump(exclude_none=True, exclude_defaults=True)
-    shown = [f"{k} = {_cut(repr(v))}" for k, v in keys.items() if k not in ("name", "model")]
+    # A subset could hide its point behind the cut.
+    shown = [
+        f"{k} = {repr(v) if k == 'subset' else _cut(repr(v))}"
+        for k, v in keys.items()
+        if k not in ("name", "model")
+    ]
     if analysis.fraction is not None:
         shown.append(f"{100 * analysis.fraction:.3g}% of the study's budget")
     return ", ".join([analysis.model, *shown])

@@ -114,7 +114,7 @@ def event_levels(node: Node, derived: Mapping[str, str]) -> tuple[str, list[str]
     if node.kind == "column" and node.value in derived:
         others = {name: text for name, text in derived.items() if name != node.value}
         with suppress(PlanError):
-            return event_levels(syntax.parse(f"~ {derived[node.value]}")[1], others)
+            return event_levels(syntax.parse_expression(derived[node.value]), others)
     if node.kind == "group" or node.calls("I", "as.numeric", "as.integer"):
         return event_levels(node.children[0], derived)
     if node.calls("ifelse") and [side.typed for side in node.children[1:]] == ["1", "0"]:

@@ -5,9 +5,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 MAX_LEVELS = 1000
 MAX_LABEL = 300
@@ -16,6 +25,8 @@ INVISIBLE = str.maketrans("", "", "\u200b\u200e\u200f\u2060\ufeff")
 # East Asian keyboards type ASCII's letters, digits and signs at twice the width.
 _AS_TYPED = {**INVISIBLE, **{code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}}
 _LEADING_ZERO = re.compile("0[0-9]")
+
+_EPOCH = date(1970, 1, 1).toordinal()
 
 Number = int | float
 Level = bool | int | float | str
@@ -29,14 +40,35 @@ class Section(BaseModel):
 
 
 class Column(Section):
+    type: Literal["date"] | None = None
     levels: Annotated[list[Level], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
     values: Annotated[list[Number], Field(min_length=1, max_length=MAX_LEVELS)] | None = None
+    # A date column's are days, but are written and stored as dates.
     bounds: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
     missing: list[Level] | None = None
     # For tables and figures. `labels` name the levels or values: by level, or in their order.
     label: Label | None = None
     unit: Label | None = None
     labels: dict[str, Label] | list[Label] | None = None
+
+    @field_validator("bounds", mode="before")
+    @classmethod
+    def _dates_as_days(cls, bounds: object, known: ValidationInfo) -> object:
+        if not (known.data.get("type") and isinstance(bounds, list)):
+            return bounds
+        try:
+            return [day_number(date.fromisoformat(str(end))) for end in bounds]
+        except ValueError:
+            raise ValueError("needs two dates, as in [2015-01-01, 2020-12-31]") from None
+
+    @field_serializer("bounds")
+    def _days_as_dates(self, bounds: list[Number] | None) -> Sequence[Number | str] | None:
+        return list(map(date_text, bounds)) if self.type and bounds else bounds
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _dates_as_text(cls, codes: object) -> object:
+        return dates_as_text(codes)
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -59,6 +91,8 @@ class Column(Section):
     def _consistent(self) -> "Column":
         if self.levels is not None and (self.values or self.bounds):
             raise ValueError("has levels, so it is no number column: remove values and bounds")
+        if self.type and self.categories:
+            raise ValueError("is a date, so it has no levels or values: remove them")
         if self.bounds and not self.bounds[0] < self.bounds[1]:
             raise ValueError("needs bounds = [lowest, highest]")
         if any(has_repeats([code, *self.categories]) for code in self.missing or ()):
@@ -89,6 +123,23 @@ class Column(Section):
 
 
 Dictionary = Mapping[str, Column]
+
+
+def day_number(day: date) -> int:
+    """Dates are counted in days from 1970, as in R."""
+    return day.toordinal() - _EPOCH
+
+
+def date_text(days: float) -> str:
+    inside = min(max(days + _EPOCH, 1), date.max.toordinal())
+    return date.fromordinal(int(inside)).isoformat()
+
+
+def dates_as_text(codes: object) -> object:
+    """TOML reads 9999-12-31 as a date."""
+    if not isinstance(codes, list):
+        return codes
+    return [str(code) if isinstance(code, date) else code for code in codes]
 
 
 def level_key(cell: object) -> float | str:

@@ -189,4 +189,4 @@ def _cross(left: _Terms, right: _Terms) -> _Terms:
 
 def _shape(node: Node) -> object:
     """What makes two variables the same, however they were spaced."""
-    return node.kind, node.value, node.operators, tuple(map(_shape, node.children))
+    return node.kind, node.value, node.operators, node.switches, tuple(map(_shape, node.children))

@@ -9,12 +9,16 @@ from pydantic import Field
 from veilfit.common.errors import PlanError
 from veilfit.plan.budget import PrivacyKeys
 from veilfit.plan.columns import Section
+from veilfit.plan.expressions import only_argument
 from veilfit.plan.formula import Formula, expand
 from veilfit.plan.syntax import Node
-from veilfit.plan.variables import only_argument
+
+# In characters. A steward is shown each in full.
+MAX_EXPRESSION = 10_000
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
+Expression = Annotated[str, Field(min_length=1, max_length=MAX_EXPRESSION)]
 
 
 class _Named(Section):
@@ -23,7 +27,7 @@ class _Named(Section):
 
 
 class AnalysisKeys(PrivacyKeys, _Named):
-    pass
+    subset: Expression | None = None
 
 
 class FormulaKeys(AnalysisKeys):

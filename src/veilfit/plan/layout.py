@@ -10,6 +10,7 @@ from functools import cached_property
 from veilfit.common.errors import PlanError
 from veilfit.plan import syntax, variables
 from veilfit.plan.columns import UNDECLARED, Dictionary
+from veilfit.plan.expressions import may_give_missing, needed_columns, only_argument
 from veilfit.plan.formula import Formula, Term, columns_of, require_few_terms
 from veilfit.plan.variables import Variable
 
@@ -47,8 +48,7 @@ class Layout:
         self.variables = [variables.variable(node, dictionary) for node in formula.variables]
         self.strata = [variables.category(node, dictionary) for node in formula.strata]
         self.offsets = [
-            variables.quantity(variables.only_argument(node), dictionary)
-            for node in formula.offsets
+            variables.quantity(only_argument(node), dictionary) for node in formula.offsets
         ]
         self.trials = formula.trials and variables.quantity(formula.trials, dictionary)
         self.time_terms = self._terms_of_follow_up_time()
@@ -63,9 +63,22 @@ class Layout:
 
     @cached_property
     def optional_columns(self) -> set[str]:
-        """Those that stand only inside `&` and `|`, which may have a value where they have none."""
+        """Those that a usable row may lack, as inside `|` or is.na()."""
         nodes = [variable.node for variable in self.every_variable]
-        return set(self.formula.columns).difference(*map(_needed_columns, nodes))
+        return set(self.formula.columns).difference(*map(needed_columns, nodes))
+
+    @cached_property
+    def gapped_variables(self) -> list[Variable]:
+        """Those whose missing values are not simply their columns'."""
+        return [
+            variable
+            for variable in self.every_variable
+            if variable.node.kind != "column"
+            and (
+                may_give_missing(variable.node)
+                or needed_columns(variable.node) != set(columns_of([variable.node]))
+            )
+        ]
 
     @cached_property
     def number_columns(self) -> list[str]:
@@ -162,15 +175,6 @@ class Layout:
         self.term_of.append(term)
 
 
-def _needed_columns(node: syntax.Node) -> set[str]:
-    """The columns without which an expression has no value."""
-    if node.kind == "column":
-        return {node.value}
-    if node.operators[:1] in (("&",), ("|",)):
-        return set()
-    return set().union(*map(_needed_columns, node.children))
-
-
 def _pieces(found: Variable, every_level: bool) -> Iterator[tuple[str, int]]:
     if found.kind == "number":
         yield found.name, 0
@@ -191,7 +195,7 @@ def _responses(
     if left is None:
         return {}
     if not left.calls("Surv") and levels:
-        inner = variables.only_argument(left) if left.calls("C", "factor") else left
+        inner = only_argument(left) if left.calls("C", "factor") else left
         return {"y": variables.category(inner, dictionary)}
     if not left.calls("Surv"):
         return {"y": variables.outcome(left, dictionary)}

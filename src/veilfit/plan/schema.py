@@ -9,12 +9,14 @@ from pydantic_core import ErrorDetails
 
 from veilfit.common.errors import PlanError, listing, nearest
 from veilfit.plan.budget import BudgetKeys, split_budget
-from veilfit.plan.columns import Column, Section
-from veilfit.plan.keys import AnalysisKeys, Positive
+from veilfit.plan.columns import Column, Label, Section
+from veilfit.plan.keys import AnalysisKeys, Expression, Positive
 from veilfit.plan.sources import check_sources
 
 FORMAT = 1
 MAX_ANALYSES = 1000
+MAX_DERIVED = 500
+MAX_CRITERIA = 50
 
 S = TypeVar("S", bound=Section)
 
@@ -31,12 +33,19 @@ class Rules(Section):
     allow_site_results: bool = False
 
 
+class Criterion(Section):
+    label: Label
+    keep: Expression
+
+
 class Plan(BudgetKeys):
     format: int = FORMAT
     title: str | None = None
     scheme: Literal["threshold", "masks", "ckks"] = "threshold"
     rules: Rules = Rules()
     columns: dict[str, Column] = Field(default_factory=dict)
+    derive: Annotated[dict[str, Expression], Field(max_length=MAX_DERIVED)] | None = None
+    eligibility: Annotated[list[Criterion], Field(max_length=MAX_CRITERIA)] | None = None
     analysis: list[SerializeAsAny[AnalysisKeys]]
 
     def document(self) -> dict[str, Any]:
@@ -68,11 +77,20 @@ def parse_plan(document: Mapping[str, Any], models: Mapping[str, KnownModel]) ->
             name: section(Column, entry, f"column {name!r}")
             for name, entry in parts["columns"].items()
         }
+    if parts.get("eligibility") is not None:
+        parts["eligibility"] = _criteria(parts["eligibility"])
     if "analysis" in parts:
         given = {key: parts[key] for key in BudgetKeys.model_fields if key in parts}
         budget = section(BudgetKeys, given, "the plan").model_dump(exclude_none=True)
         parts["analysis"] = _analyses(parts["analysis"], budget, models)
     return section(Plan, parts, "the plan")
+
+
+def _criteria(entries: object) -> list[Criterion]:
+    if not isinstance(entries, list):
+        raise PlanError("Start each criterion with [[eligibility]], in double brackets.")
+    numbered = enumerate(entries, 1)
+    return [section(Criterion, entry, f"eligibility {number}") for number, entry in numbered]
 
 
 def _analyses(

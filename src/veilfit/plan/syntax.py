@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from veilfit.common.errors import PlanError, nearest
@@ -10,16 +11,31 @@ MAX_LENGTH = 1_000_000
 MAX_NESTING = 50
 
 MATHS = ("log", "log1p", "log2", "log10", "sqrt", "exp", "abs")
-FUNCTIONS = ("Surv", "cbind", "C", "factor", "strata", "offset", "I", "rcs", "c", *MATHS)
+ROUNDING = ("round", "floor", "ceiling", "as.integer")
+# Inside these, NA and Inf are values. Elsewhere in a formula they may name a column.
+_TAKE_CONSTANTS = ("ifelse", "cut", "pmin", "pmax")
+EXPRESSION_FUNCTIONS = (
+    *MATHS, *ROUNDING, *_TAKE_CONSTANTS, "is.na", "plogis", "as.numeric", "as.Date", "year", "I"
+)  # fmt: skip
+FUNCTIONS = ("Surv", "cbind", "C", "factor", "strata", "offset", "rcs", "c", *EXPRESSION_FUNCTIONS)
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 # R's precedence, loosest first. `!` and the signs bind at _NOT and _SIGN.
 _BINDING = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
-_BINDING |= {"*": 6, "/": 6, ":": 7, "^": 9}
-_NOT, _SIGN = 3, 8
+_BINDING |= {"*": 6, "/": 6, "%in%": 7, ":": 8, "^": 10}
+_NOT, _SIGN = 3, 9
+_CONSTANTS = {"Inf": "inf", **dict.fromkeys(["NA", "NA_real_", "NA_character_"], "nan")}
 
 # The arguments that may be given by name, in R's order.
-_NAMED = {"Surv": ("time", "time2", "event", "type"), "rcs": ("x", "parms")}
+_NAMED = {
+    "Surv": ("time", "time2", "event", "type"),
+    "rcs": ("x", "parms"),
+    "ifelse": ("test", "yes", "no"),
+    "cut": ("x", "breaks", "labels"),
+    "round": ("x", "digits"),
+}
+# Those that are TRUE or FALSE, and must be given by name.
+_SWITCHES = {"cut": ("right", "include.lowest"), "pmin": ("na.rm",), "pmax": ("na.rm",)}
 _SURV_TYPES = {2: "right", 3: "counting"}
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -27,7 +43,7 @@ _TOKEN = re.compile(
     | (?P<name>(?:[^\W\d]|\.)[\w.]*)
     | `(?P<quoted>[^`]+)`
     | (?P<text>"[^"]*"|'[^']*')
-    | (?P<sign>[=!<>]=|\*\*|[-+*/^:~(),<>!&|])
+    | (?P<sign>[=!<>]=|\*\*|%in%|[-+*/^:~(),<>!&|])
     | (?P<other>\S)
     )""",
     re.VERBOSE,
@@ -38,7 +54,7 @@ class Node(NamedTuple):
     """`kind` is column, dot, number, text, call, prefix, group or chain.
 
     A chain is operands of one precedence, with `operators` between them. Keeping it flat lets
-    a formula add thousands of terms without nesting.
+    a formula add thousands of terms without nesting. NA is the number nan.
     """
 
     kind: str
@@ -46,6 +62,11 @@ class Node(NamedTuple):
     typed: str
     children: tuple["Node", ...] = ()
     operators: tuple[str, ...] = ()
+    # Of a call, such as na.rm = TRUE.
+    switches: tuple[tuple[str, bool], ...] = ()
+
+    def switch(self, name: str, default: bool = False) -> bool:
+        return dict(self.switches).get(name, default)
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -72,9 +93,18 @@ def parse(formula: str) -> tuple[Node | None, Node]:
     return left, right
 
 
+@lru_cache(maxsize=4096)
+def parse_expression(text: str) -> Node:
+    parser = _Parser(text.rstrip(), "expression")
+    node = parser.expression()
+    parser.expect("")
+    return node
+
+
 class _Parser:
-    def __init__(self, formula: str) -> None:
-        self.formula = formula
+    def __init__(self, formula: str, what: str = "formula") -> None:
+        self.formula, self.what = formula, what
+        self.has_constants = what != "formula"
         self.tokens = list(_TOKEN.finditer(formula))
         self.position = 0
         self.depth = 0
@@ -96,10 +126,11 @@ class _Parser:
 
     def unexpected(self, wanted: str) -> PlanError:
         if not self.peek():
-            return PlanError(f"The formula ends where {wanted} should follow.")
-        hint = "Compare with ==." if self.peek() == "=" else "Put unusual names in `backticks`."
+            return PlanError(f"The {self.what} ends where {wanted} should follow.")
+        hints = {"=": "Compare with ==.", "&": "Write & once.", "|": "Write | once."}
+        hint = hints.get(self.peek(), "Put unusual names in `backticks`.")
         rest = self.formula[self.tokens[self.position].start() :].strip()
-        return PlanError(f"The formula needs {wanted} at {rest[:40]!r}. {hint}")
+        return PlanError(f"The {self.what} needs {wanted} at {rest[:40]!r}. {hint}")
 
     def typed(self, start: int) -> str:
         span = slice(self.tokens[start].start(), self.tokens[self.position - 1].end())
@@ -108,7 +139,7 @@ class _Parser:
     def expression(self, loosest: int = 1) -> Node:
         self.depth += 1
         if self.depth > MAX_NESTING:
-            raise PlanError(f"The formula nests more than {MAX_NESTING} deep. Simplify it.")
+            raise PlanError(f"The {self.what} nests more than {MAX_NESTING} deep. Simplify it.")
         start = self.position
         node = self.operand()
         while (binding := _BINDING.get(self.peek(), 0)) >= loosest:
@@ -118,7 +149,7 @@ class _Parser:
                 self.position += 1
                 # A power groups to the right, and its exponent may carry a sign.
                 operands.append(self.expression(_SIGN if operators[-1] == "^" else binding + 1))
-            if operators[0] in COMPARISONS and len(operators) > 1:
+            if operators[0] in (*COMPARISONS, "%in%") and len(operators) > 1:
                 raise PlanError(f"Join the comparisons in {self.typed(start)} with &.")
             node = Node("chain", "", self.typed(start), tuple(operands), tuple(operators))
         self.depth -= 1
@@ -147,6 +178,8 @@ class _Parser:
             return self.call(word, start)
         if word in ("TRUE", "FALSE"):
             return Node("number", str(int(word == "TRUE")), word)
+        if word in _CONSTANTS and self.has_constants:
+            return Node("number", _CONSTANTS[word], word)
         return Node("dot", word, word) if word == "." else column(word)
 
     def call(self, function: str, start: int) -> Node:
@@ -155,11 +188,22 @@ class _Parser:
                 "cluster() is no term here. Take it out of the formula, and give the analysis the "
                 f'key cluster = "{self.peek().strip("`")}".'
             )
-        if function not in FUNCTIONS:
+        allowed = FUNCTIONS if self.what == "formula" else (*EXPRESSION_FUNCTIONS, "c")
+        if function not in allowed:
             raise PlanError(
-                f"The formula calls {function}(), and may call only {', '.join(FUNCTIONS)}. "
-                f"A formula is data: nothing in it is run.{nearest(function, FUNCTIONS)}"
+                f"The {self.what} calls {function}(), and may call only {', '.join(allowed)}. "
+                f"A plan is data: nothing in it is run.{nearest(function, allowed)}"
             )
+        had_constants = self.has_constants
+        self.has_constants |= function in _TAKE_CONSTANTS
+        arguments, named = self.arguments(function)
+        self.has_constants = had_constants
+        given = [name for name in _SWITCHES.get(function, ()) if name in named]
+        switches = tuple((name, _truth(name, named.pop(name))) for name in given)
+        node = Node("call", function, self.typed(start), tuple(arguments), (), switches)
+        return _by_position(node, named) if named else node
+
+    def arguments(self, function: str) -> tuple[list[Node], dict[str, Node]]:
         arguments, named = [], {}
         while True:
             if self.peek(1) == "=":
@@ -170,13 +214,11 @@ class _Parser:
             else:
                 arguments.append(self.expression())
             if not self.accept(","):
-                break
-        self.expect(")")
-        node = Node("call", function, self.typed(start), tuple(arguments))
-        return _by_position(node, named) if named else node
+                self.expect(")")
+                return arguments, named
 
     def argument_name(self, function: str) -> str:
-        name, known = self.peek(), _NAMED.get(function, ())
+        name, known = self.peek(), _NAMED.get(function, ()) + _SWITCHES.get(function, ())
         if name not in known:
             advice = f"Its arguments are {', '.join(known)}." if known else "To compare, write ==."
             if function in ("C", "factor"):
@@ -184,6 +226,12 @@ class _Parser:
             raise PlanError(f"{function}() has no argument named {name[:40]!r}. {advice}")
         self.position += 2
         return name
+
+
+def _truth(name: str, node: Node) -> bool:
+    if node.typed not in ("TRUE", "FALSE", "T", "F"):
+        raise PlanError(f"{name} is TRUE or FALSE, not {node.typed}.")
+    return node.typed.startswith("T")
 
 
 def _by_position(call: Node, named: dict[str, Node]) -> Node:

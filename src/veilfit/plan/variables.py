@@ -3,8 +3,9 @@
 from typing import Literal, NamedTuple
 
 from veilfit.common.errors import PlanError, listing
-from veilfit.plan.columns import UNDECLARED, Dictionary, LevelFinder, level_key, level_label
-from veilfit.plan.syntax import COMPARISONS, MATHS, Node
+from veilfit.plan.columns import UNDECLARED, Dictionary, level_label
+from veilfit.plan.expressions import only_argument, require_number, type_of
+from veilfit.plan.syntax import Node
 
 MAX_KNOTS = 20
 
@@ -20,13 +21,15 @@ class Variable(NamedTuple):
 def variable(node: Node, dictionary: Dictionary) -> Variable:
     """A predictor."""
     if node.kind == "column":
-        if dictionary.get(node.value, UNDECLARED).levels is None:
-            return Variable(node.value, node, "number")
-        return category(node, dictionary)
+        if (column := dictionary.get(node.value, UNDECLARED)).levels:
+            return category(node, dictionary)
+        return quantity(node, dictionary) if column.type else Variable(node.value, node, "number")
     if node.calls("C", "factor", "strata"):
         return category(only_argument(node), dictionary)
     if node.calls("rcs"):
         return _spline(node, dictionary)
+    if type_of(node, dictionary).kind == "text":
+        return category(node, dictionary)
     return quantity(node, dictionary)
 
 
@@ -34,7 +37,7 @@ def outcome(node: Node, dictionary: Dictionary) -> Variable:
     """A response. As in R, a category with two levels stands for being at the second."""
     if node.calls("C", "factor"):
         found = category(only_argument(node), dictionary)
-    elif node.kind == "column" and _holds_text(node.value, dictionary):
+    elif type_of(node, dictionary).kind == "text":
         found = category(node, dictionary)
     else:
         return quantity(node, dictionary)
@@ -49,81 +52,25 @@ def outcome(node: Node, dictionary: Dictionary) -> Variable:
 def category(node: Node, dictionary: Dictionary) -> Variable:
     """A column or a comparison, taken as categories."""
     if node.kind != "column":
+        if node.kind != "text" and (levels := type_of(node, dictionary).levels):
+            return Variable(node.typed, node, "factor", levels)
         found = quantity(node, dictionary)
         if found.kind != "logical":
             raise PlanError(f"{node.typed} is no column or comparison, so it has no levels.")
         return found
-    levels = dictionary.get(node.value, UNDECLARED).categories
-    if not levels:
+    if not (listed := dictionary.get(node.value, UNDECLARED).categories):
         raise PlanError(
             f"Column {node.value!r} needs levels = [...] under [columns]. "
             "`veilfit try --save-plan` drafts them."
         )
-    return Variable(node.value, node, "factor", tuple(map(level_label, levels)))
+    return Variable(node.value, node, "factor", tuple(map(level_label, listed)))
 
 
 def quantity(node: Node, dictionary: Dictionary) -> Variable:
     """An expression that gives one number, or one truth value, for each row."""
-    if _is_logical(node, dictionary):
+    if require_number(node, dictionary).kind == "logical":
         return Variable(node.typed, node, "logical", ("FALSE", "TRUE"))
     return Variable(node.typed, node, "number")
-
-
-def only_argument(node: Node) -> Node:
-    if len(node.children) != 1:
-        raise PlanError(f"{node.value}() takes one argument, but the formula has {node.typed}.")
-    return node.children[0]
-
-
-def level_test(node: Node, dictionary: Dictionary) -> tuple[str, int] | None:
-    """The column and level that `column == "level"` or `!=` names, if the node is one."""
-    if node.operators not in (("==",), ("!=",)):
-        return None
-    column, literal = sorted(node.children, key=lambda side: side.kind != "column")
-    levels = dictionary.get(column.value, UNDECLARED).levels
-    if column.kind != "column" or levels is None or literal.kind not in ("text", "number"):
-        return None
-    if (place := LevelFinder(levels).find(literal.value)) is None:
-        raise PlanError(
-            f"In {node.typed}, {literal.typed} is no level of {column.value!r}. "
-            f"Its levels are {listing(levels)}."
-        )
-    return column.value, place
-
-
-def _holds_text(name: str, dictionary: Dictionary) -> bool:
-    levels = dictionary.get(name, UNDECLARED).levels or []
-    return any(isinstance(level_key(level), str) for level in levels)
-
-
-def _is_logical(node: Node, dictionary: Dictionary) -> bool:
-    """Also refuses whatever cannot be computed from a row."""
-    if level_test(node, dictionary):
-        return True
-    if node.kind == "text":
-        raise PlanError(
-            f"The text {node.typed} can only be compared, by == or !=, with a column that has "
-            "levels. Write numbers without quotes."
-        )
-    if node.kind == "dot" or (node.kind == "call" and not node.calls("I", *MATHS)):
-        raise PlanError(f"{node.typed} cannot stand inside arithmetic or another function.")
-    if node.kind == "column" and _holds_text(node.value, dictionary):
-        levels = dictionary[node.value].categories
-        raise PlanError(
-            f"Column {node.value!r} holds text ({listing(levels, 4)}) where a number is "
-            f'needed. Use a comparison, such as I({node.value} == "{levels[-1]}").'
-        )
-    if ":" in node.operators:
-        raise PlanError(f"In {node.typed}, write * to multiply.")
-    operands = [only_argument(node)] if node.kind == "call" else node.children
-    inner = [_is_logical(operand, dictionary) for operand in operands]
-    if node.kind == "group" or node.calls("I"):
-        return inner[0]
-    return is_condition(node) or (node.kind == "prefix" and node.value == "!")
-
-
-def is_condition(node: Node) -> bool:
-    return node.kind == "chain" and node.operators[0] in (*COMPARISONS, "&", "|")
 
 
 def _spline(node: Node, dictionary: Dictionary) -> Variable:

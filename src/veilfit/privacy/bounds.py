@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from veilfit.common.arrays import Floats
 from veilfit.common.errors import DataError, PlanError
 from veilfit.data import cells
+from veilfit.data.cohort import SiteCohort
 from veilfit.data.evaluate import spline_piece
 from veilfit.data.table import Table
 from veilfit.numerics import exact
+from veilfit.plan.cohort import Cohort
 from veilfit.plan.columns import UNDECLARED, Dictionary, level_key
+from veilfit.plan.expressions import LOGICAL, type_of
 from veilfit.plan.keys import FormulaKeys
 from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
-from veilfit.plan.syntax import COMPARISONS, Node
+from veilfit.plan.syntax import MATHS, Node
 from veilfit.plan.variables import Variable
 from veilfit.sealing.fixed import LIMIT
 
@@ -108,13 +112,26 @@ def clipping_problems(plan: Plan, table: Table) -> list[DataError]:
     This comes before approval and is no part of a model, which no rows may stop.
     """
     private = [a for a in plan.analysis if a.epsilon is not None and isinstance(a, FormulaKeys)]
-    used = dict.fromkeys(name for analysis in private for name in analysis.expanded.columns)
+    if not private:
+        return []
+    problems: dict[str, DataError] = {}
+    # The models report what keeps a table from being read.
+    with suppress(DataError):
+        used = [name for analysis in private for name in analysis.expanded.columns]
+        cohort = SiteCohort(plan, table.gathering([]), used)
+        for analysis in private:
+            found = _clipped_too_much(plan, cohort.rows_of(analysis), analysis.expanded.columns)
+            problems |= {str(problem): problem for problem in found}
+    return list(problems.values())
+
+
+def _clipped_too_much(plan: Plan, table: Table, used: Sequence[str]) -> list[DataError]:
     names = [
         name
         for name in used
         if _is_clipped(name, plan.columns)
         and len(table.matches(name)) == 1
-        and not table.confirmed(name)
+        and not any(map(table.confirmed, [name, *Cohort(plan).sources([name])]))
     ]
     if not names:
         return []
@@ -176,8 +193,13 @@ def _range(node: Node, dictionary: Dictionary) -> Range:
         return float(node.value), float(node.value)
     if node.kind == "column":
         return _column_range(node.value, dictionary)
-    if node.value == "!" or set(node.operators) & {*COMPARISONS, "&", "|"}:
+    if type_of(node, dictionary) == LOGICAL:
         return _TRUTH
+    if node.kind == "call" and not node.calls("I", *MATHS):
+        raise PlanError(
+            f"With epsilon, {node.typed} has no known range. Give it a name under [derive], and "
+            "bounds under [columns]."
+        )
     low, high = found = _range(node.children[0], dictionary)
     if node.kind == "chain":
         for operator, operand in zip(node.operators, node.children[1:], strict=True):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veilfit.common.arrays import Floats, Ints
+from veilfit.common.arrays import Array, Floats, Ints
 from veilfit.common.errors import listing
 
 
@@ -19,6 +19,8 @@ class RowSet(NamedTuple):
 
 
 Pair = tuple[RowSet, RowSet]
+# In place of a set's number: the rows in which the analysis's subset is neither true nor false.
+UNDECIDED = -1
 
 
 def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[Pair]]:
@@ -40,6 +42,19 @@ def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[
     return pairs
 
 
+def undecided_pairs(pairs: Sequence[Pair], subsets: Mapping[int, object]) -> list[Pair]:
+    """Everyone, less the men, less the women, is the one person whose sex is missing."""
+    if len(set(subsets.values())) < 2:
+        return []
+    found = (
+        (whole, RowSet(part.analysis, UNDECIDED))
+        for pair in pairs
+        for whole, part in (pair, pair[::-1])
+        if part.analysis in subsets and subsets.get(whole.analysis) != subsets[part.analysis]
+    )
+    return list(dict.fromkeys(found))
+
+
 class Differences:
     """Between sets of one site's rows, each given by its positions in the table."""
 
@@ -51,12 +66,16 @@ class Differences:
             self._bits[name] = np.packbits(marked)
 
     def rows(self, pair: Pair) -> Ints:
-        """Those that either set has, but not both."""
-        return np.flatnonzero(np.unpackbits(self._bits[pair[0]] ^ self._bits[pair[1]]))
+        return np.flatnonzero(np.unpackbits(self._between(pair)))
+
+    def _between(self, pair: Pair) -> Array:
+        """Those that either set has, but not both. Of undecided rows, those that the first has."""
+        first, second = self._bits[pair[0]], self._bits[pair[1]]
+        return np.asarray(first & second if pair[1].number == UNDECIDED else first ^ second)
 
     def people(self, pair: Pair, clusters: Sequence[Floats]) -> int:
         """How many those rows belong to, by whichever of the table's clusters gives fewest."""
-        fewest = int(np.bitwise_count(self._bits[pair[0]] ^ self._bits[pair[1]]).sum())
+        fewest = int(np.bitwise_count(self._between(pair)).sum())
         for cluster in clusters if fewest else ():
             # Each row that names nobody counts as a person.
             fewest = min(fewest, len(np.unique(cluster[self.rows(pair)], equal_nan=False)))

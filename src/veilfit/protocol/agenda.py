@@ -1,6 +1,6 @@
 """Advances the lead halves of all analyses together, and assembles the result."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
@@ -13,7 +13,7 @@ from veilfit.common.errors import AnalysisRefused
 from veilfit.display.result import Result
 from veilfit.privacy import combined, overlap
 from veilfit.protocol import segments
-from veilfit.protocol.gate import Gate
+from veilfit.protocol.gate import COHORT, Gate, Step
 from veilfit.protocol.segments import Total
 from veilfit.sealing.fixed import SLOT_BYTES
 from veilfit.sums import Inputs, Sum
@@ -30,10 +30,11 @@ class Agenda:
         self.study = gate.study
         self._gate = gate
         self.rounds = len(gate.totals)
-        self._opened: list[dict[str, dict[str, Any]]] = [{} for _ in self.study.models]
+        self._opened: dict[int, dict[str, dict[str, Any]]] = defaultdict(dict)
         for step, totals in zip(gate.steps, gate.totals, strict=True):
             for index, total in totals.items():
-                self._count(index, {step.value: len(total) // SLOT_BYTES})
+                what = self.study.cohort_counts.words if index == COHORT else step.value
+                self._count(index, {what: len(total) // SLOT_BYTES})
         self._inquiries: dict[int, Inquiry] = {}
         self._refused = dict(gate.refused)
         # The analyses that await a source, or have yet to be looked at.
@@ -96,7 +97,7 @@ class Agenda:
         return msgspec.json.encode(self.heading() | {"rounds": self.rounds, "analyses": entries})
 
     def heading(self) -> dict[str, Any]:
-        """The part of the result that follows from the study alone."""
+        """The part of the result that follows from the study and its gate."""
         study = self.study
         spends = [model.spend for model in study.models if model.spend]
         privacy = {"privacy": combined.combined(spends, len(study.sites))} if spends else {}
@@ -111,7 +112,17 @@ class Agenda:
             "sites": len(study.sites),
             "site_names": study.site_names,
             **privacy,
+            **self._about_cohort(),
         }
+
+    def _about_cohort(self) -> dict[str, Any]:
+        cohort, found = self._gate.cohort, {}
+        # With too few sites for any analysis, the flow would be theirs.
+        if cohort.counts.has_flow and Step.COUNTS in self._gate.steps:
+            found["flow"] = msgspec.to_builtins(cohort.flow())
+        if cohort.far:
+            found["harmonisation"] = dict(cohort.far)
+        return found | ({"opened": [*self._opened[COHORT].values()]} if cohort.counts.opens else {})
 
     def entry(self, index: int) -> dict[str, Any]:
         models, gate = self.study.models, self._gate
@@ -122,6 +133,7 @@ class Agenda:
         warnings = list(result.warnings)
         if (counts := gate.passed.get(index)) and not result.refused:
             result.sites = counts.sites
+            warnings += gate.cohort.warnings(models[index].name)
             if others := [models[other].name for other in gate.gave_way_to(index)]:
                 result.common_rows_with = others
                 warnings.append(overlap.common_rows_note(others, self.study.plan.rules.min_cell))

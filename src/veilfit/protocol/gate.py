@@ -8,23 +8,29 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from veilfit.common.errors import AnalysisRefused
+from veilfit.data.harmonisation import Gap
 from veilfit.privacy.merging import is_small
-from veilfit.privacy.overlap import Pair, compared_pairs
+from veilfit.privacy.overlap import UNDECIDED, Pair, compared_pairs, undecided_pairs
 from veilfit.privacy.rules import GateCounts, require_usable_rows
 from veilfit.protocol import segments
+from veilfit.protocol.cohort_counts import CohortTotals
 from veilfit.protocol.messages import Tally
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import Study
 from veilfit.sealing import fixed
 from veilfit.sealing.fixed import Slots
 from veilfit.sealing.scheme import MasksAlone
+from veilfit.sums import Flags
 
 # Leaving rows out changes other differences, so they are counted again, up to this often.
 MOST_PASSES = 20
+# In place of an analysis's index: the part of a round that is about the whole study.
+COHORT = -1
 
 
 class Step(enum.Enum):
@@ -49,6 +55,7 @@ class Gate:
     study: Study
     # The analyses that the next round counts for. The gate is over when there are none.
     waiting: list[int]
+    cohort: CohortTotals
     step: Step = Step.SITES
     # Each round's totals, by analysis: all that a party stores.
     totals: list[dict[int, bytes]] = field(default_factory=list)
@@ -65,7 +72,7 @@ class Gate:
     def replay(cls, study: Study, totals: Sequence[dict[int, bytes]] = ()) -> "Gate":
         gated = [index for index, model in enumerate(study.models) if model.gated]
         exempt = {index: None for index, model in enumerate(study.models) if not model.gated}
-        gate = cls(study, gated, passed=dict(exempt))
+        gate = cls(study, gated, CohortTotals(study.cohort_counts), passed=dict(exempt))
         for opened in totals:
             gate = gate._judge(opened)
         return gate
@@ -74,8 +81,30 @@ class Gate:
     def pairs(self) -> dict[int, list[Pair]]:
         """With min_cell = 1 no difference is too small, so none is opened."""
         compared = self.study.plan.rules.min_cell > 1
-        models = self.study.models
-        return compared_pairs({i: models[i].summed_columns * compared for i in self.waiting})
+        models, counts = self.study.models, self.study.cohort_counts
+        columns = {
+            i: [set(counts.cohort.sources(own)) for own in models[i].summed_columns * compared]
+            if counts.cohort.derived
+            else models[i].summed_columns * compared
+            for i in self.waiting
+        }
+        found = compared_pairs(columns).items()
+        return {i: pairs + undecided_pairs(pairs, counts.subsets) for i, pairs in found}
+
+    def _across_subsets(self, analysis: int) -> list[Pair]:
+        """Its pairs whose two analyses have different subsets."""
+        subsets = self.study.cohort_counts.subsets
+        return [
+            (a, b)
+            for a, b in self.pairs[analysis]
+            if b.number != UNDECIDED and subsets.get(a.analysis) != subsets.get(b.analysis)
+        ]
+
+    @property
+    def parts(self) -> list[int]:
+        """What the next round has a vector for."""
+        about_cohort = self.step is not Step.DIFFERENCES and self.study.cohort_counts.opens
+        return self.waiting + [COHORT] * bool(self.waiting and about_cohort)
 
     def gave_way_to(self, analysis: int) -> list[int]:
         """The analyses for whose sake this one left rows out."""
@@ -85,29 +114,53 @@ class Gate:
         others = {other for pair in pairs if own & pair for other in pair - {analysis}}
         return sorted(others) if analysis in self.reduced else []
 
-    def counts(self, rows: SiteRows) -> list[Slots]:
-        """A site's vector for each waiting analysis."""
+    def counts(self, rows: SiteRows) -> tuple[list[Slots], list[str]]:
+        """A site's vector for each of `parts`, and what to tell its steward."""
         if self.step is Step.COUNTS:
-            return [
-                np.concatenate([fixed.encode_integers([rows.dropped(i)]), rows[i].gate_counts()])
-                for i in self.waiting
-            ]
-        people = rows.people_between(self.pairs) if self.step is Step.DIFFERENCES else {}
-        return [fixed.encode_integers([len(rows[i]) > 0, *people.get(i, ())]) for i in self.waiting]
+            return self._last_counts(rows)
+        if self.step is Step.SITES:
+            vectors = [[len(rows[i]) > 0] for i in self.waiting] + [rows.cohort.first()]
+            return list(map(fixed.encode_integers, vectors[: len(self.parts)])), []
+        people, found = rows.people_between(self.pairs), []
+        for index in self.waiting:
+            by_subset = Flags().pack(rows.differ_by_subset(self._across_subsets(index)))
+            counts = fixed.encode_integers([len(rows[index]) > 0, *people[index]])
+            found.append(np.concatenate([counts, by_subset]))
+        return found, []
+
+    def _last_counts(self, rows: SiteRows) -> tuple[list[Slots], list[str]]:
+        vectors = []
+        for index in self.waiting:
+            head = fixed.encode_integers([rows.dropped(index), *rows.people_apart(index)])
+            vectors.append(np.concatenate([head, rows[index].gate_counts()]))
+        gaps = list(rows.cohort.gaps(self.cohort.figures))
+        whole = [int(gap >= least) for least in (Gap.FAR, Gap.GROSS) for gap, _ in gaps]
+        if self.study.cohort_counts.has_flow:
+            whole += map(rows.people_dropped, self.waiting)
+        vectors.append(fixed.encode_integers(whole))
+        return vectors[: len(self.parts)], [note for _, note in gaps if note]
 
     def advance(self, tallies: Sequence[Tally]) -> "Gate":
         """Raises ValueError unless the tallies add up."""
-        lengths = segments.agreed_lengths(tallies, len(self.waiting))
+        lengths = segments.agreed_lengths(tallies, len(self.parts))
         total, _ = MasksAlone(b"").add([tally.sealed for tally in tallies], sum(lengths))
         opened = [t for t in segments.split(fixed.from_bytes(total), lengths) if t is not None]
         if len(opened) < len(lengths):
             raise ValueError("the masks do not cancel")
-        return self._judge(dict(zip(self.waiting, opened, strict=True)))
+        return self._judge(dict(zip(self.parts, opened, strict=True)))
 
     def _judge(self, opened: dict[int, bytes]) -> "Gate":
         totals = {analysis: fixed.from_bytes(total) for analysis, total in sorted(opened.items())}
-        judge = self._judge_counts if self.step is Step.COUNTS else self._judge_rows
+        gate = self._with_cohort(totals.pop(COHORT)) if COHORT in totals else self
+        judge = gate._judge_counts if self.step is Step.COUNTS else gate._judge_rows
         return replace(judge(totals), totals=[*self.totals, opened], steps=[*self.steps, self.step])
+
+    def _with_cohort(self, total: Slots) -> "Gate":
+        counts = fixed.decode_integers(total)
+        if self.step is Step.SITES:
+            return replace(self, cohort=self.cohort.with_first(counts))
+        names = [self.study.models[index].name for index in self.waiting]
+        return replace(self, cohort=self.cohort.with_last(counts, names))
 
     def _judge_rows(self, totals: dict[int, Slots]) -> "Gate":
         rules, sites, refused = self.study.plan.rules, dict(self.sites), dict(self.refused)
@@ -115,10 +168,14 @@ class Gate:
         for analysis, total in totals.items():
             counts = fixed.decode_counts(total)
             sites[analysis] = int(counts[0])
-            small = np.flatnonzero(is_small(counts[1:], rules.min_cell))
-            close += [self.pairs[analysis][index] for index in small]
+            if self.step is Step.DIFFERENCES:
+                people, flags = np.split(counts[1:], [len(self.pairs[analysis])])
+                few = list(compress(self.pairs[analysis], is_small(people, rules.min_cell)))
+                by_subset = set(compress(self._across_subsets(analysis), flags))
+                refused |= dict(self._subset_refusal(pair) for pair in few if pair in by_subset)
+                close += few
             try:
-                require_usable_rows(sites[analysis], rules)
+                self._require_rows(analysis, sites[analysis])
             except AnalysisRefused as refusal:
                 refused[analysis] = refusal
         if len(self.passes) + 1 == MOST_PASSES:
@@ -135,13 +192,40 @@ class Gate:
         compares = close or (self.step is Step.SITES and any(gate.pairs.values()))
         return replace(gate, step=Step.DIFFERENCES if compares else Step.COUNTS)
 
+    def _require_rows(self, analysis: int, sites: int) -> None:
+        if reason := self.cohort.nobody_left:
+            raise AnalysisRefused(reason)
+        if not sites and (subset := self.study.cohort_counts.subsets.get(analysis)):
+            raise AnalysisRefused(
+                f"No site has a row that meets subset = {subset!r} and has a value in every column "
+                "of this analysis. Check the subset, and its column's unit and codes."
+            )
+        require_usable_rows(sites, self.study.plan.rules)
+
+    def _subset_refusal(self, pair: Pair) -> tuple[int, AnalysisRefused]:
+        """It falls on the one with a subset, or on the later if both have one."""
+        subsets, least = self.study.cohort_counts.subsets, self.study.plan.rules.min_cell
+        own, other = sorted((side.analysis for side in pair), key=lambda i: i not in subsets)
+        return own, AnalysisRefused(
+            f"With subset = {subsets[own]!r}, its rows differ from those of "
+            f"{self.study.models[other].name!r} by fewer than min_cell = {least} people, whom "
+            "subtraction would show. Give both the same subset, or make it a criterion under "
+            "[[eligibility]]."
+        )
+
     def _judge_counts(self, totals: dict[int, Slots]) -> "Gate":
         passed, refused, reduced = dict(self.passed), dict(self.refused), set()
         for analysis, total in totals.items():
-            if dropped := fixed.decode_counts(total[:1]).item():
+            model, twins = self.study.models[analysis], self.study.cohort_counts.twins[analysis]
+            dropped, *apart = fixed.decode_counts(total[: 1 + len(twins)]).tolist()
+            if dropped:
                 reduced.add(analysis)
             try:
-                counts = self.study.models[analysis].pass_gate(self.sites[analysis], total[1:])
+                if reason := self.cohort.wrong_unit(model.name):
+                    raise AnalysisRefused(reason)
+                counts = model.pass_gate(self.sites[analysis], total[1 + len(twins) :])
+                for own in compress(twins, is_small(np.array(apart), model.rules.min_cell)):
+                    raise AnalysisRefused(own.refusal(model.rules.min_cell))
                 passed[analysis] = replace(counts, left_out=counts.left_out + dropped)
             except AnalysisRefused as refusal:
                 refused[analysis] = refusal

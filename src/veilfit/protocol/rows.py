@@ -2,17 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from veilfit.common.arrays import Floats, Ints
+from veilfit.common.arrays import Bools, Floats, Ints
 from veilfit.data import cells
+from veilfit.data.cohort import SiteCohort, values
 from veilfit.data.plausible import require_plausible
-from veilfit.data.subset import without_rows
+from veilfit.data.subset import by_position, without_rows
 from veilfit.data.table import Table
-from veilfit.plan.columns import UNDECLARED
-from veilfit.privacy.overlap import Differences, Pair, RowSet
+from veilfit.plan.columns import UNDECLARED, Dictionary
+from veilfit.plan.syntax import column
+from veilfit.privacy.overlap import UNDECIDED, Differences, Pair, RowSet
+from veilfit.privacy.twins import Twins
+from veilfit.protocol.cohort_counts import SiteCounts
 from veilfit.protocol.study import Study
 from veilfit.sums.chunks import Prepared
 
@@ -22,12 +26,18 @@ class SiteRows:
 
     def __init__(self, study: Study, table: Table) -> None:
         self._study = study
-        compares = sum(model.gated for model in study.models) > 1
-        self._prepared = [Prepared(model, table, compares) for model in study.models]
-        for model in study.models:
-            require_plausible(table, study.plan, model.name, model.columns)
+        plan, counts = study.plan, study.cohort_counts
+        cohort = SiteCohort(plan, table, (name for model in study.models for name in model.columns))
+        compares = sum(model.gated for model in study.models) > 1 or any(counts.twins)
+        self._prepared = []
+        for keys, model in zip(plan.analysis, study.models, strict=True):
+            own = cohort.rows_of(keys)
+            self._prepared.append(Prepared(model, own, compares))
+            require_plausible(own, plan, model.name, model.columns)
+        self.cohort = SiteCounts(counts, cohort)
+        # Positions are those in the table of eligible rows.
         if compares:
-            self._table = table
+            self._table = cohort.eligible
         # By analysis: the positions in the table of the rows that it could use, but leaves out.
         self._dropped: dict[int, Ints] = defaultdict(lambda: np.arange(0))
         self._passes = 0
@@ -40,6 +50,45 @@ class SiteRows:
 
     def dropped(self, analysis: int) -> int:
         return len(self._dropped[analysis])
+
+    def people_dropped(self, analysis: int) -> int:
+        dropped, cluster = self._dropped[analysis], self._study.cohort_counts.cluster
+        return self._people(dropped, cluster) if len(dropped) else 0
+
+    def people_apart(self, analysis: int) -> list[int]:
+        """For each of the analysis's twins, the people in whom they differ, up to min_cell."""
+        plan, found = self._study.plan, []
+        cluster = getattr(plan.analysis[analysis], "cluster", None)
+        for twins in self._study.cohort_counts.twins[analysis]:
+            used = self._used_rows(analysis)[0]
+            apart = by_position(self._table, partial(_apart, twins, plan.columns))
+            found.append(min(self._people(used[apart[used]], cluster), plan.rules.min_cell))
+        return found
+
+    def _people(self, rows: Ints, cluster: str | None) -> int:
+        return len(np.unique(self._clusters[cluster][rows], equal_nan=False) if cluster else rows)
+
+    def differ_by_subset(self, pairs: list[Pair]) -> list[bool]:
+        """For each pair, whether a subset leaves out some row in which its sets differ."""
+        differences = self._differences(pairs)
+        return [
+            any(np.isin(differences.rows(pair), self._outside(own.analysis)).any() for own in pair)
+            for pair in pairs
+        ]
+
+    def _outside(self, analysis: int) -> Ints:
+        """The rows that the analysis's subset leaves out."""
+        subset = self._subsets.get(analysis)
+        return np.arange(0) if subset is None else np.flatnonzero(subset != 1)
+
+    @cached_property
+    def _subsets(self) -> dict[int, Floats]:
+        """By analysis, its subset's value in each row."""
+        cohort, index = self._study.cohort_counts.cohort, self._study.index
+        return {
+            index[name]: by_position(self._table, partial(values, node, self._study.plan.columns))
+            for name, node in cohort.subsets.items()
+        }
 
     def people_between(self, pairs: Mapping[int, list[Pair]]) -> dict[int, list[int]]:
         """For each pair, the people whose rows only one of its two sets has."""
@@ -69,11 +118,14 @@ class SiteRows:
     def _drop(self, analysis: int, rows: Ints) -> None:
         if len(rows := np.intersect1d(rows, self._used_rows(analysis)[0])):
             self._dropped[analysis] = np.union1d(self._dropped[analysis], rows)
-            table = without_rows(self._table, self._dropped[analysis])
+            table = without_rows(self._table, self._absent(analysis))
             self._prepared[analysis] = Prepared(self._study.models[analysis], table, True)
 
+    def _absent(self, analysis: int) -> Ints:
+        return np.union1d(self._dropped[analysis], self._outside(analysis))
+
     def _used_rows(self, analysis: int) -> list[Ints]:
-        kept = np.delete(np.arange(self._table.row_count), self._dropped[analysis])
+        kept = np.delete(np.arange(self._table.row_count), self._absent(analysis))
         return [kept[rows] for rows in self[analysis].used_rows()]
 
     def _differences(self, pairs: list[Pair]) -> Differences:
@@ -82,6 +134,8 @@ class SiteRows:
             for analysis in {row_set.analysis for pair in pairs for row_set in pair}
             for index, rows in enumerate(self._used_rows(analysis))
         }
+        for own in {pair[1] for pair in pairs if pair[1].number == UNDECIDED}:
+            sets[own] = np.flatnonzero(np.isnan(self._subsets[own.analysis]))
         return Differences(sets, self._table.row_count)
 
     @cached_property
@@ -92,3 +146,12 @@ class SiteRows:
             name: cells.identifiers(self._table, name, plan.columns.get(name, UNDECLARED))
             for name in filter(None, names)
         }
+
+
+def _apart(twins: Twins, dictionary: Dictionary, table: Table) -> Bools:
+    # A cell that cannot be read is in a row that its analysis does not use.
+    table = table.gathering([])
+    if twins.condition:
+        return np.asarray(values(twins.condition, dictionary, table) == 1)
+    first, second = (values(column(name), dictionary, table) for name in twins[:2])
+    return np.asarray((first < second) | (first > second))

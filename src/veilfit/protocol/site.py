@@ -238,14 +238,17 @@ class Site:
         return handshake.key_proof(self.signer, state.keys) if state.round == 1 else b""
 
     def _tally(self, state: SiteState, gate: Gate) -> tuple[SiteState, Reply]:
+        vectors, notes = gate.counts(self.rows)
         masked = [
             _mask(state, counts, _chain(b"gate", state.round, index))
-            for index, counts in zip(gate.waiting, gate.counts(self.rows), strict=True)
+            for index, counts in zip(gate.parts, vectors, strict=True)
         ]
         tally = Tally(
             list(map(len, masked)), np.concatenate(masked).tobytes(), self._key_proof(state)
         )
-        return state, Reply(self.signer.write(tally, state.round, EVERYONE, state.keys.group))
+        return state, Reply(
+            self.signer.write(tally, state.round, EVERYONE, state.keys.group), notes
+        )
 
     def _answer(self, state: SiteState, gate: Gate, ask: Ask) -> tuple[SiteState, Reply]:
         if not ask.queries:

@@ -9,9 +9,11 @@ from typing import Any
 import msgspec
 
 from veilfit.common.errors import PlanError
+from veilfit.plan.cohort import with_derived_columns
 from veilfit.plan.keys import blamed_on
 from veilfit.plan.schema import Plan
 from veilfit.privacy.rules import require_sites
+from veilfit.protocol.cohort_counts import CohortCounts
 from veilfit.protocol.identity import public_key
 from veilfit.sealing import scheme_named
 from veilfit.sealing.fixed import MAX_SITES
@@ -105,7 +107,7 @@ class Study(StudyRecord):
         super().__init__(document)
         if self.why_it_cannot_run:
             raise PlanError(self.why_it_cannot_run)
-        self.plan = catalogue.parse(self.raw_plan)
+        self.plan = with_derived_columns(catalogue.parse(self.raw_plan))
         self._check_roster()
         self.scheme = scheme_named(self.plan.scheme, self.fingerprint)
         self.models = catalogue.build(self.plan)
@@ -118,6 +120,7 @@ class Study(StudyRecord):
             with blamed_on(analysis):
                 model.set_roster(self.site_names)
                 model.check_roster(len(self.sites))
+        self.cohort_counts = CohortCounts(self.plan, self.models)
 
     def of_analysis(self, index: int | None) -> str:
         """For a sentence about a round. Another party may have given the index."""
@@ -135,7 +138,7 @@ class Study(StudyRecord):
             nonce=secrets.token_hex(16),
             lead=lead,
             sites=[_Member(name, key) for name, key in sites.items()],
-            plan=plan.document(),
+            plan=with_derived_columns(plan).document(),
         )
         return cls(msgspec.to_builtins(document), catalogue)
 

@@ -94,12 +94,12 @@ def account_tables(result: Document) -> list[TextTable]:
     every = list(views(result).values())
     return [
         table
-        for table in (_opened(every), _rules(result, every), _budget(result, every))
+        for table in (_opened(result, every), _rules(result, every), _budget(result, every))
         if table.rows
     ]
 
 
-def _opened(every: list[View[Any]]) -> TextTable:
+def _opened(result: Document, every: list[View[Any]]) -> TextTable:
     table = TextTable(
         ["Total", "Rounds", "Slots"],
         [],
@@ -110,13 +110,16 @@ def _opened(every: list[View[Any]]) -> TextTable:
         key="opened",
         title="Totals that were opened",
     )
-    for view in every:
-        if view.entry["opened"]:
-            table.add(view.name)
-        for kind in view.entry["opened"]:
+    for name, kinds in [
+        ("The study", result.get("opened", [])),
+        *((v.name, v.entry["opened"]) for v in every),
+    ]:
+        if kinds:
+            table.add(name)
+        for kind in kinds:
             what = kind["what"][:1].upper() + kind["what"][1:]
             table.add(what, *(numbers.count(kind[k]) for k in ("rounds", "slots")), indent=True)
-            table.records.append({"analysis": view.name, **kind})
+            table.records.append({"analysis": name, **kind})
     return table
 
 

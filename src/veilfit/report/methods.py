@@ -1,14 +1,37 @@
 """A methods paragraph, built from what ran."""
 
+from collections.abc import Iterator
+
 from veilfit.analyses import views
+from veilfit.common.errors import listing
 from veilfit.display import numbers
+from veilfit.display.flow import FlowView
 from veilfit.display.view import Document
 from veilfit.report.account import SEALS, is_rehearsal
 
 
 def methods(result: Document) -> list[str]:
-    """A paragraph on the study, then one for each analysis."""
-    return [_study(result), *(" ".join(view.methods()) for view in views(result).values())]
+    """A paragraph on the study, one on its rows, and then one for each analysis."""
+    analyses = (" ".join(view.methods()) for view in views(result).values())
+    return [_study(result), *filter(None, [" ".join(_cohort(result))]), *analyses]
+
+
+def _cohort(result: Document) -> Iterator[str]:
+    plan = result.get("plan", {})
+    if derived := [f"{name} = {text}" for name, text in plan.get("derive", {}).items()]:
+        yield f"Each site derived these columns in the same way: {'; '.join(derived)}."
+    if plan.get("eligibility"):
+        criteria = "; ".join(f"{own['label']} ({own['keep']})" for own in plan["eligibility"])
+        yield f"Each site applied these eligibility criteria, in order: {criteria}."
+    if "flow" in result:
+        yield FlowView(result).sentence()
+    if compared := result.get("harmonisation"):
+        far = [name for name, sites in compared.items() if sites]
+        found = f"some were far off in {listing(far)}" if far else "none was far off"
+        yield (
+            "To find a wrong unit or coding, sites with enough rows compared their own columns "
+            f"with a pooled summary; {found}."
+        )
 
 
 def _study(result: Document) -> str:

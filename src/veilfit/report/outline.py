@@ -6,6 +6,7 @@ from typing import Any
 
 from veilfit.analyses import views
 from veilfit.display import numbers
+from veilfit.display.flow import FlowView
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
 from veilfit.display.view import Document, View
@@ -99,7 +100,12 @@ def _study(result: Document, every: list[View[Any]]) -> Section:
     notes = [note for note in result.get("rehearsal", {}).get("notes", []) if note not in placed]
     if notes and all(view.private for view in every):
         notes = [_NOTES_KEPT_BACK]
-    return Section("The study", "study", [sites], notes, tables=[table])
+    section = Section("The study", "study", [sites], notes, tables=[table])
+    if "flow" in result:
+        flow = FlowView(result)
+        section.tables.insert(0, flow.table())
+        section.charts.append(flow.chart())
+    return section
 
 
 def _demo(demo: dict[str, Any]) -> list[Section]:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from veilfit.analyses import views
 from veilfit.common.text import printable
+from veilfit.display.flow import FlowView
 from veilfit.display.table import TextTable
 from veilfit.display.view import View
 
@@ -36,6 +37,8 @@ def analysis_view(view: View[Any]) -> Group:
 def result_view(result: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [text(result["title"], "bold")] if result["title"] else []
     parts.append(text(f"{result['sites']} sites, {result['rounds']} rounds, {result['scheme']}"))
+    if "flow" in result:
+        parts.append(table_view(FlowView(result).table()))
     for view in views(result, terse=True).values():
         parts += [Text(), analysis_view(view)]
     return Group(*parts)

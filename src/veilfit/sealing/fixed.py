@@ -60,6 +60,11 @@ def encode_integers(values: ArrayLike) -> Slots:
     return np.column_stack([integers, integers >> 63]).view("<u4")
 
 
+def decode_integers(slots: Slots) -> Ints:
+    """Totals of small integers of either sign."""
+    return np.ascontiguousarray(slots).view("<i8")[:, 0].astype(np.int64)
+
+
 def decode_counts(slots: Slots) -> Ints:
     """Totals of counts. A slot that holds anything else, such as noise, reads as -1."""
     halves = np.ascontiguousarray(slots).view("<i8")

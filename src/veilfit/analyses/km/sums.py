@@ -97,9 +97,7 @@ class KaplanMeier(CurveModel):
                     f"It differs from {other.name!r} in times alone, so subtraction could undo the "
                     "merging of steps. List all the times in one analysis."
                 )
-        column, chosen = event_levels(
-            self.layout.responses["event"].node, getattr(plan, "derive", {})
-        )
+        column, chosen = event_levels(self.layout.responses["event"].node, plan.derive or {})
         levels = plan.columns.get(column, UNDECLARED).categories
         self.censors_other_causes = leaves_other_causes(levels, chosen)
         self.additive = not (self.late_entry or self.clustered)

@@ -76,6 +76,9 @@ def _plain(column: Any) -> Any:
         # Some writers do not mark their text as text. Other bytes may be identifiers.
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.large_string())
+    if pa.types.is_timestamp(kind) and kind.tz:
+        # The day is the one on the site's own clock.
+        return pc.local_timestamp(column)
     if pa.types.is_float32(kind):
         return as_typed(column)
     # Long identifiers would be rounded to floats: by NumPy too, to have room for NaN.
