@@ -51,7 +51,7 @@ def read_site(
     named = list(dict.fromkeys([*(name for names, _ in uses for name in names), *also]))
     named = Cohort(plan).columns_read(named) if plan else named
     complete = bool(uses) and all(whole for _, whole in uses)
-    clusters = [getattr(analysis, "cluster", None) for analysis in plan.analysis] if plan else []
+    clusters = [analysis.person_column for analysis in plan.analysis] if plan else []
     identifiers = [*filter(None, clusters), *also]
     dictionary = plan.columns if plan else {}
     request = Request(site, read_map(mapping), named, complete, problems, dictionary, identifiers)

@@ -101,6 +101,8 @@ def _chain_type(node: Node, dictionary: Dictionary) -> Type:
     if node.operators[0] in COMPARISONS:
         _check_comparison(node, dictionary)
         return LOGICAL
+    if "||" in node.operators:
+        raise PlanError(f"In {node.typed}, write | once.")
     if ":" in node.operators:
         raise PlanError(f"In {node.typed}, write * to multiply.")
     types = [type_of(operand, dictionary) for operand in node.children]

@@ -1,11 +1,12 @@
 """R's term algebra: from a parsed formula to its response, variables and terms."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from veilfit.common.errors import PlanError
 from veilfit.plan import syntax
+from veilfit.plan.random_terms import RandomTerm, is_random, random_terms
 from veilfit.plan.syntax import Node
 
 MAX_TERMS = 100_000
@@ -30,6 +31,8 @@ class Formula:
     removed: list[Node]
     # Of cbind(successes, failures), whose `response` is then the share of successes.
     trials: Node | None = None
+    # Each with the formula of its effects. `variables` holds theirs too, though in no term.
+    random: tuple[tuple[RandomTerm, "Formula"], ...] = ()
 
     @cached_property
     def columns(self) -> list[str]:
@@ -64,9 +67,29 @@ def expand(formula: str, predictors: tuple[str, ...] | None = None) -> Formula:
     response, right = syntax.parse(formula)
     if predictors is not None and not has_dot(right):
         raise PlanError("predictors lists the columns for `.`, but the formula has no `.`.")
+    random = random_terms(right) if "|" in right.typed else []
+    formula = _expand(response, right, predictors, random)
+    if not random:
+        return formula
+    parts = tuple((term, _expand(None, term.effects, None)) for term in random)
+    nodes = [*formula.variables, *(node for _, part in parts for node in part.variables)]
+    variables = {_shape(node): node for node in reversed(nodes)}
+    in_order = [variables[shape] for shape in dict.fromkeys(map(_shape, nodes))]
+    return replace(formula, variables=in_order, random=parts)
+
+
+def _expand(
+    response: Node | None,
+    right: Node,
+    predictors: tuple[str, ...] | None,
+    random: Sequence[RandomTerm] = (),
+) -> Formula:
     algebra = _Algebra(predictors)
     # A stable sort, since R keeps the typed order within each degree.
     terms = sorted(algebra.terms(right), key=len)
+    for node in algebra.random:
+        if node.typed not in (term.typed for term in random):
+            raise PlanError(f"Add the random term {node.typed} to the formula with + alone.")
     nodes = list(algebra.nodes.values())
     special = {i for i, node in enumerate(nodes) if node.calls("strata", "offset")}
     used = {position for term in terms for position in term}
@@ -105,6 +128,7 @@ class _Algebra:
         self.nodes: dict[int, Node] = {}
         self.positions: dict[object, int] = {}
         self.intercept = True
+        self.random: list[Node] = []
 
     def variable(self, node: Node) -> Term:
         key = node.value if node.kind == "column" else _shape(node)
@@ -126,6 +150,9 @@ class _Algebra:
             case "number" if node.value in ("0", "1"):
                 self.intercept = (node.value == "1") != subtracted
                 return {}
+            case "group" if is_random(node):
+                self.random.append(node)
+                return {}
             case "group":
                 return self.terms(node.children[0], subtracted)
             case "prefix" if node.value in "+-":
@@ -135,6 +162,11 @@ class _Algebra:
                 return self.power(node)
             case "chain" if set(node.operators) <= set("+-*/:"):
                 return self.chain(node, subtracted)
+            case "chain" if node.operators[0] in ("|", "||"):
+                raise PlanError(
+                    f"{node.typed} is not a term. Put a random term in brackets, as in (1 | site), "
+                    "and a condition inside I()."
+                )
         raise PlanError(f"{node.typed} is not a term. Put arithmetic and comparisons inside I().")
 
     def chain(self, node: Node, subtracted: bool) -> _Terms:

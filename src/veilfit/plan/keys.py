@@ -29,6 +29,11 @@ class _Named(Section):
 class AnalysisKeys(PrivacyKeys, _Named):
     subset: Expression | None = None
 
+    @property
+    def person_column(self) -> str | None:
+        """The column whose values the rules count as people, if rows are not."""
+        return getattr(self, "cluster", None)
+
 
 class FormulaKeys(AnalysisKeys):
     formula: str
@@ -37,6 +42,7 @@ class FormulaKeys(AnalysisKeys):
 
     # What the left of the formula is to the model, if it is an outcome at all.
     outcome: ClassVar[Literal["number", "binary", "ordered", "unordered"] | None] = "number"
+    takes_random_terms: ClassVar[bool] = False
 
     @property
     def category_columns(self) -> list[str]:
@@ -61,12 +67,19 @@ class FormulaKeys(AnalysisKeys):
                 'cbind() is the outcome of model = "logistic" without epsilon. Its counts are the '
                 "weights, so the analysis takes no others."
             )
+        if formula.random and (self.epsilon or not self.takes_random_terms):
+            why = "epsilon cannot cover it" if self.epsilon else f"a {self.model} model takes none"
+            raise PlanError(
+                f"{formula.random[0][0].typed} is a random term, and {why}. Linear, logistic and "
+                "Poisson models take one, without epsilon. For a condition, write I()."
+            )
         return formula
 
     @property
     def role_columns(self) -> dict[str, str]:
         """The columns that keys other than `formula` name, by key."""
         named = {key: getattr(self, key, None) for key in ("weights", "cluster", "holdout")}
+        named["cluster"] = self.person_column
         return {key: column for key, column in named.items() if isinstance(column, str)}
 
 

@@ -21,7 +21,7 @@ FUNCTIONS = ("Surv", "cbind", "C", "factor", "strata", "offset", "rcs", "c", *EX
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 # R's precedence, loosest first. `!` and the signs bind at _NOT and _SIGN.
-_BINDING = {"|": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
+_BINDING = {"|": 1, "||": 1, "&": 2, **dict.fromkeys(COMPARISONS, 4), "+": 5, "-": 5}
 _BINDING |= {"*": 6, "/": 6, "%in%": 7, ":": 8, "^": 10}
 _NOT, _SIGN = 3, 9
 _CONSTANTS = {"Inf": "inf", **dict.fromkeys(["NA", "NA_real_", "NA_character_"], "nan")}
@@ -43,7 +43,7 @@ _TOKEN = re.compile(
     | (?P<name>(?:[^\W\d]|\.)[\w.]*)
     | `(?P<quoted>[^`]+)`
     | (?P<text>"[^"]*"|'[^']*')
-    | (?P<sign>[=!<>]=|\*\*|%in%|[-+*/^:~(),<>!&|])
+    | (?P<sign>[=!<>]=|\*\*|\|\||%in%|[-+*/^:~(),<>!&|])
     | (?P<other>\S)
     )""",
     re.VERBOSE,
@@ -127,7 +127,7 @@ class _Parser:
     def unexpected(self, wanted: str) -> PlanError:
         if not self.peek():
             return PlanError(f"The {self.what} ends where {wanted} should follow.")
-        hints = {"=": "Compare with ==.", "&": "Write & once.", "|": "Write | once."}
+        hints = {"=": "Compare with ==.", "&": "Write & once."}
         hint = hints.get(self.peek(), "Put unusual names in `backticks`.")
         rest = self.formula[self.tokens[self.position].start() :].strip()
         return PlanError(f"The {self.what} needs {wanted} at {rest[:40]!r}. {hint}")
