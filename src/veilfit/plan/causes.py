@@ -7,6 +7,7 @@ from dataclasses import replace
 from veilfit.common.errors import DataError, PlanError, listing
 from veilfit.plan import syntax, variables
 from veilfit.plan.columns import Dictionary, Level, LevelFinder, level_key, level_label
+from veilfit.plan.expressions import only_argument
 from veilfit.plan.formula import Formula
 from veilfit.plan.layout import Layout
 from veilfit.plan.syntax import Node
@@ -25,7 +26,7 @@ def cause_columns(formula: Formula) -> list[str]:
     if not (left and left.calls("Surv") and left.children):
         return []
     last = left.children[-1]
-    last = variables.only_argument(last) if last.calls("C", "factor") else last
+    last = only_argument(last) if last.calls("C", "factor") else last
     return [last.value] if last.kind == "column" else []
 
 
