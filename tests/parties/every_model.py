@@ -49,6 +49,7 @@ _EXACT_ONLY = {
     "effects": ("gamma", "time ~ x * arm", {"exposure": "arm", "intercepts": "site"}),
     "risks": ("logistic", "event ~ x + sex", {"exposure": "sex", "intercepts": "site"}),
     "means": ("linear", "y ~ x + sex", {"exposure": "sex"}),
+    "subgroups": ("cox", _SURVIVAL + "sex + x", {"exposure": "sex", "subgroups": ["arm"]}),
     "firth": ("logistic", "event ~ x + sex", {"firth": True}),
 }
 _PLUGINS = {

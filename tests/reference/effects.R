@@ -69,13 +69,14 @@ standardised <- function(model, formula, exposure, ...) {
 # The usual coding, in which each level's effect is the first's plus an interaction.
 by_subgroup <- function(model, formula, exposure, column, ...) {
   keys <- list(model = model, formula = formula, exposure = exposure, subgroups = I(column), ...)
-  fit <- fit_of(keys, sprintf("+ %s * factor(%s)", exposure, column))
+  levels <- if (is.character(lung[[column]])) column else sprintf("factor(%s)", column)
+  fit <- fit_of(keys, sprintf("+ %s * %s", exposure, levels))
   covariance <- covariance_of(keys, fit)
   beta <- if (model == "multinomial") c(t(coef(fit))) else c(coef(fit), fit$zeta)
   if (model != "multinomial") beta <- beta[rownames(covariance)]
   names <- rownames(covariance)
   own <- grepl(sprintf("(^|:)%s", exposure), names)
-  crossed <- own & grepl("factor", names)
+  crossed <- own & grepl(column, names)
   effects <- lapply(names[own & !crossed], function(term) {
     others <- names[crossed & startsWith(names, paste0(term, ":"))]
     lapply(c("", others), function(other) {

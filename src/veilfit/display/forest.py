@@ -1,12 +1,13 @@
 """Forest plots."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from veilfit.display import style
 from veilfit.display.coefficients import CoefficientView, Line
+from veilfit.display.result import Estimate
 from veilfit.display.style import GREY, INK, LINE_HEIGHT, Chart
 
 if TYPE_CHECKING:
@@ -70,15 +71,10 @@ def _inches(page: list[Line], narrow: bool) -> float:
     return (sum(_heights(page, narrow)) + 2 * _GAP) * LINE_HEIGHT / 72
 
 
-def _limits(view: CoefficientView[Any]) -> tuple[float, float]:
+def limits_of(terms: Iterable[Estimate], ratios: bool) -> tuple[float, float]:
     """On the coefficients' scale, and the same on every page."""
-    ends = [
-        end
-        for name, term in view.coefficients.items()
-        for end in (term.estimate, term.lower, term.upper)
-        if end and not view.is_intercept(name)
-    ]
-    if view.ratio:
+    ends = [end for term in terms for end in (term.estimate, term.lower, term.upper) if end]
+    if ratios:
         usual = [end for end in ends if abs(end) < _FARTHEST_LOG_RATIO]
         ends = usual if len(usual) == len(ends) else [*usual, -1, 1]
     low, high = min([0, *ends]), max([0, *ends])
@@ -90,25 +86,44 @@ def draw_forest(view: CoefficientView[Any], page: list[Line], axes: "Axes") -> N
     narrow = bool(axes.bbox.width / axes.figure.dpi < 2.5)
     heights = _heights(page, narrow)
     rows = [sum(heights[:index]) + height / 2 for index, height in enumerate(heights)]
-    low, high = _limits(view)
-    place = math.exp if view.ratio else float
-    if view.ratio:
+    terms = (term for name, term in view.coefficients.items() if not view.is_intercept(name))
+    limits = limits_of(terms, bool(view.ratio))
+    draw_frame(axes, view.ratio, limits, sum(heights), most_ticks=3 if narrow else 5)
+    drawn = [(view.estimate_of(line), row) for line, row in zip(page, rows, strict=True)]
+    references = [row for line, row in zip(page, rows, strict=True) if line.reference]
+    draw_estimates(axes, drawn, limits, bool(view.ratio), references)
+    _write_columns(view, page, rows, axes, narrow)
+
+
+def draw_frame(
+    axes: "Axes", ratio: str | None, limits: tuple[float, float], lines: float, most_ticks: int
+) -> None:
+    """The y axis counts lines of text from the top."""
+    place = math.exp if ratio else float
+    if ratio:
         axes.set_xscale("log")
-    axes.set(xlim=(place(low), place(high)), ylim=(sum(heights) + _GAP, -_GAP), yticks=[])
-    if view.ratio:
-        style.log_axis(axes, "x", most=3 if narrow else 5)
+    axes.set(xlim=tuple(map(place, limits)), ylim=(lines + _GAP, -_GAP), yticks=[])
+    if ratio:
+        style.log_axis(axes, "x", most=most_ticks)
     else:
-        axes.locator_params(axis="x", nbins=3 if narrow else 5)
-    style.frame(axes, view.ratio or "Coefficient", "")
+        axes.locator_params(axis="x", nbins=most_ticks)
+    style.frame(axes, ratio or "Coefficient", "")
     axes.spines["left"].set_visible(False)
     axes.axvline(place(0), color=GREY, linewidth=0.8, linestyle=(0, (3, 2)))
 
+
+def draw_estimates(
+    axes: "Axes",
+    terms: Iterable[tuple[Estimate, float]],
+    limits: tuple[float, float],
+    ratios: bool,
+    references: Iterable[float] = (),
+) -> None:
+    """Each at its row. An interval that passes a limit ends in an arrow."""
+    (low, high), place = limits, math.exp if ratios else float
     marks: dict[str, list[tuple[float, float]]] = {"s": [], "o": [], "<": [], ">": []}
-    spans = []
-    for line, row in zip(page, rows, strict=True):
-        term = view.estimate_of(line)
-        if line.reference:
-            marks["o"].append((place(0), row))
+    marks["o"], spans = [(place(0), row) for row in references], []
+    for term, row in terms:
         if (estimate := term.estimate) is None:
             continue
         if low <= estimate <= high:
@@ -125,7 +140,6 @@ def draw_forest(view: CoefficientView[Any], page: list[Line], axes: "Axes") -> N
             x, y = zip(*points, strict=True)
             face = "white" if marker == "o" else colour
             axes.plot(x, y, marker, color=colour, markerfacecolor=face, markersize=5, clip_on=False)
-    _write_columns(view, page, rows, axes, narrow)
 
 
 def _write_columns(

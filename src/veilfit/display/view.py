@@ -140,7 +140,7 @@ class View(Generic[R]):
         elif result.left_out is None:
             yield "Rows with a missing value (too few to count here) were left out."
         if others := result.common_rows_with:
-            names = listing(list(map(quoted, others)))
+            names = listing(["its subgroups" if o == self.name else quoted(o) for o in others])
             yield f"These include rows that {names} could not use: subtraction would show them."
         if result.sites and result.sites < self.document["sites"]:
             yield f"{result.sites} of the {self.document['sites']} sites had a usable row."

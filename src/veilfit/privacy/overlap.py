@@ -3,6 +3,7 @@ people by subtraction, so both leave them out."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,10 @@ def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[
             for name in names:
                 users[name].append(row_set)
     return pairs
+
+
+def own_pairs(analysis: int, sets: int) -> list[Pair]:
+    return [(RowSet(analysis, b), RowSet(analysis, a)) for a, b in combinations(range(sets), 2)]
 
 
 def undecided_pairs(pairs: Sequence[Pair], subsets: Mapping[int, object]) -> list[Pair]:
@@ -82,9 +87,10 @@ class Differences:
         return fewest
 
 
-def common_rows_note(others: Sequence[str], min_cell: int) -> str:
+def common_rows_note(name: str, others: Sequence[str], min_cell: int) -> str:
+    users = ["its subgroups" if other == name else repr(other) for other in others]
     return (
-        f"It leaves out some rows that {listing(list(map(repr, others)))} cannot use. The analyses "
+        f"It leaves out some rows that {listing(users)} cannot use. The analyses "
         f"would otherwise differ by fewer than min_cell = {min_cell} people, and show them by "
         "subtraction."
     )

@@ -136,7 +136,8 @@ class Agenda:
             warnings += gate.cohort.warnings(models[index].name)
             if others := [models[other].name for other in gate.gave_way_to(index)]:
                 result.common_rows_with = others
-                warnings.append(overlap.common_rows_note(others, self.study.plan.rules.min_cell))
+                name, least = models[index].name, self.study.plan.rules.min_cell
+                warnings.append(overlap.common_rows_note(name, others, least))
         if models[index].spend and not all(model.spend for model in models):
             warnings.append(combined.MIXED)
         opened = list(self._opened[index].values())

@@ -15,7 +15,7 @@ import numpy as np
 from veilfit.common.errors import AnalysisRefused
 from veilfit.data.harmonisation import Gap
 from veilfit.privacy.merging import is_small
-from veilfit.privacy.overlap import UNDECIDED, Pair, compared_pairs, undecided_pairs
+from veilfit.privacy.overlap import UNDECIDED, Pair, compared_pairs, own_pairs, undecided_pairs
 from veilfit.privacy.rules import GateCounts, require_usable_rows
 from veilfit.protocol import segments
 from veilfit.protocol.cohort_counts import CohortTotals
@@ -88,8 +88,10 @@ class Gate:
             else models[i].summed_columns * compared
             for i in self.waiting
         }
-        found = compared_pairs(columns).items()
-        return {i: pairs + undecided_pairs(pairs, counts.subsets) for i, pairs in found}
+        found = compared_pairs(columns)
+        for i in (i for i in self.waiting if models[i].compares_own_rows):
+            found[i] += own_pairs(i, len(columns[i]))
+        return {i: pairs + undecided_pairs(pairs, counts.subsets) for i, pairs in found.items()}
 
     def _across_subsets(self, analysis: int) -> list[Pair]:
         """Its pairs whose two analyses have different subsets."""
@@ -107,11 +109,12 @@ class Gate:
         return self.waiting + [COHORT] * bool(self.waiting and about_cohort)
 
     def gave_way_to(self, analysis: int) -> list[int]:
-        """The analyses for whose sake this one left rows out."""
+        """The analyses for whose sake this one left rows out: itself, if for its subgroups."""
         pairs = [{a.analysis, b.analysis} for close in self.passes for a, b in close]
         sources = {self.study.index[own.name] for own in self.study.models[analysis].builds_on}
         own = {analysis, *sources}
         others = {other for pair in pairs if own & pair for other in pair - {analysis}}
+        others |= {analysis} if {analysis} in pairs else set()
         return sorted(others) if analysis in self.reduced else []
 
     def counts(self, rows: SiteRows) -> tuple[list[Slots], list[str]]:

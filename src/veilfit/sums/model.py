@@ -54,6 +54,8 @@ class Model(Generic[Rows]):
     spend: Spend | None = None
     # Whether every sum is a plain one over rows, so that a large table can be read in chunks.
     additive = False
+    # Whether its own sets of rows must be common too, as those of two analyses must.
+    compares_own_rows = False
     # Whether any machine derives the same queries, as installed code may not.
     replayable = True
     # The columns of the matrix that it makes of a row.

@@ -13,6 +13,9 @@ from veilfit.analyses.regression.keys import RegressionKeys
 from veilfit.analyses.regression.lead import lead
 from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.options import AssignFolds, WeightedMoments
+from veilfit.analyses.regression.subgroups.lead import lead as with_subgroups
+from veilfit.analyses.regression.subgroups.model import Subgrouped
+from veilfit.analyses.regression.subgroups.sums import ArmCounts, in_refit
 from veilfit.analyses.regression.sums import Concentration, Moments
 from veilfit.analyses.regression.view import RegressionView
 from veilfit.common.errors import PlanError
@@ -48,4 +51,8 @@ def _build(
     if keys.site_intercepts:
         site_intercepts.require_keys(keys)
         sums = site_intercepts.sums_in_place_of(sums)
+    if keys.subgroups:
+        model = Subgrouped(keys, plan, family, partial(_build, make, plan=plan))
+        halves = [*sums, ArmCounts, in_refit(model)], partial(with_subgroups, partial(lead, family))
+        return model.with_halves(*halves)
     return Regression(keys, plan, family).with_halves(sums, partial(lead, family))

@@ -25,6 +25,7 @@ def inverse(matrix: Floats) -> Floats:
         return exact.inverse(matrix)
 
 
+# Final figures.
 def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Estimate]:
     """95% intervals and p-values: by Student's t if `df` is given, else normal. NaN is withheld."""
     with np.errstate(all="ignore"):
@@ -38,6 +39,7 @@ def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Estima
     return [Estimate(*(None if math.isnan(value) else value for value in row)) for row in rows]
 
 
+# Final figures.
 def chi_squared(statistic: float | Floats, df: int) -> Test | None:
     if df < 1:
         return None
@@ -45,6 +47,7 @@ def chi_squared(statistic: float | Floats, df: int) -> Test | None:
     return Test(statistic, df, float(special.chdtrc(df, statistic)))
 
 
+# Final figures.
 def wald_test(beta: Floats, covariance: Floats, df_residual: int | None = None) -> Test | None:
     """Referred to F if `df_residual` is given. None if the covariance is singular."""
     if not (covariance.diagonal() > 0).all():
@@ -59,6 +62,7 @@ def wald_test(beta: Floats, covariance: Floats, df_residual: int | None = None) 
     return test
 
 
+# Final figures.
 def f_test(wald: Test | None, df_residual: int) -> FTest | None:
     if wald is None or wald.chisq is None:
         return None

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from veilfit.plan.keys import FormulaKeys, NotNegative, Positive
 
 FOLDS = 10
+MOST_SUBGROUPS = 30
 
 
 class RegressionKeys(FormulaKeys):
@@ -23,6 +24,7 @@ class RegressionKeys(FormulaKeys):
     weights: str | None = None
     robust: bool | None = None
     exposure: str | None = None
+    subgroups: Annotated[list[str], Field(min_length=1, max_length=MOST_SUBGROUPS)] | None = None
 
     @field_validator("l1", mode="before")
     @classmethod
@@ -43,6 +45,26 @@ class RegressionKeys(FormulaKeys):
         if self.cluster is not None and self.robust is False:
             raise ValueError("sets cluster, which makes errors robust, and robust = false")
         return self
+
+    @model_validator(mode="after")
+    def _subgroups_have_an_effect(self) -> "RegressionKeys":
+        if self.subgroups and self.exposure is None:
+            raise ValueError('sets subgroups, which needs exposure = "the column to compare"')
+        if self.subgroups and self.epsilon is not None:
+            raise ValueError("sets subgroups, which epsilon cannot cover. Remove one of the two")
+        if self.subgroups and (self.penalized or self.screen):
+            raise ValueError("sets subgroups, whose tests cannot go with l1, l2 or screen")
+        if self.subgroups and len(set(self.subgroups)) < len(self.subgroups):
+            raise ValueError("lists a column twice in subgroups")
+        return self
+
+    @property
+    def further_columns(self) -> list[str]:
+        return [*super().further_columns, *(self.subgroups or ())]
+
+    @property
+    def category_columns(self) -> list[str]:
+        return [*super().category_columns, *(self.subgroups or ())]
 
     @property
     def penalized(self) -> bool:

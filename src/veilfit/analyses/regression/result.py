@@ -37,6 +37,30 @@ class Effect(msgspec.Struct):
     log_ratio: Estimate = msgspec.field(default_factory=Estimate)
 
 
+class ArmSize(Part):
+    """Null is withheld. A model without events has no such key."""
+
+    n: int | None
+    events: Maybe[int] = UNSET
+    # Whether the events are withheld for being fewer than min_cell.
+    few_events: bool = False
+
+
+class Subgroups(Part):
+    """Of one column. Levels that were `merged` are null, and have one more entry together."""
+
+    # Empty unless the exposure has one coefficient.
+    levels: dict[str, Estimate]
+    interaction: Test | None
+    # The same for each of the exposure's coefficients.
+    by_term: dict[str, dict[str, Estimate]] = {}
+    # By level, and then by arm.
+    counts: dict[str, dict[str, ArmSize]] = {}
+    merged: list[str] = []
+    # Why there are no figures.
+    withheld: str | None = None
+
+
 class CrossValidation(Part):
     l1: list[float]
     error: list[Figure]
@@ -79,6 +103,7 @@ class RegressionResult(Result, kw_only=True):
     unseen: list[dict[str, str]] | None = None
 
     effects: Maybe[dict[str, Effect]] = UNSET
+    subgroups: dict[str, Subgroups] | None = None
 
     tests: Tests | None = None
     term_tests: dict[str, Tests] | None = None

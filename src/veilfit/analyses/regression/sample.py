@@ -1,6 +1,8 @@
 """A site's rows for one regression, a block at a time and on the scale that a query gives."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
@@ -62,10 +64,18 @@ class Sample:
         self._spare = curvatures - 1
         self.design = design
         self.intercept = intercept
+        # With `subgroups`, the rows of each column's refit.
+        self.refits: list[Any] = []
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def __len__(self) -> int:
         return len(self.design)
+
+    def but(self, **parts: Any) -> "Sample":
+        """With other parts of the design, and nothing kept."""
+        changed = copy.copy(self)
+        changed.design, changed._kept = replace(self.design, **parts), {}
+        return changed
 
     def weights(self, basis: Basis) -> Floats:
         given = self.design.roles.get("weights")

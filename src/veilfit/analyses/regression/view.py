@@ -12,6 +12,8 @@ from veilfit.analyses.regression.charts import solver_charts
 from veilfit.analyses.regression.effects import view as effects
 from veilfit.analyses.regression.inference import wald_table
 from veilfit.analyses.regression.result import RegressionResult
+from veilfit.analyses.regression.subgroups import view as subgroups
+from veilfit.analyses.regression.subgroups.chart import subgroup_charts
 from veilfit.common.errors import PlanError, VeilfitError, listing, nearest
 from veilfit.display import numbers
 from veilfit.display.coefficients import CoefficientView
@@ -52,6 +54,7 @@ class RegressionView(CoefficientView[R]):
     def tables(self) -> list[TextTable]:
         notes = [*tables.fit_notes(self, self.result), *self.own_notes()]
         others = [effects.table(self, self.result)]
+        others += [comparison.table() for comparison in subgroups.comparisons(self)]
         others += [tables.tests_table(self, self.result), *self.own_tables()]
         return [self.coefficient_table(notes), *(table for table in others if table.rows)]
 
@@ -65,12 +68,22 @@ class RegressionView(CoefficientView[R]):
         return []
 
     def charts(self) -> list[Chart]:
-        return [*forest_charts(self), *self.own_charts(), *solver_charts(self, self.result)]
+        return [
+            *forest_charts(self),
+            *subgroup_charts(self),
+            *self.own_charts(),
+            *solver_charts(self, self.result),
+        ]
 
     def plots(self) -> list[Chart]:
         """A forest plot is not cut into pages."""
         forest = [whole_forest(self)] if next(forest_charts(self), None) else []
-        return [*forest, *self.own_charts(), *solver_charts(self, self.result)]
+        return [
+            *forest,
+            *subgroup_charts(self),
+            *self.own_charts(),
+            *solver_charts(self, self.result),
+        ]
 
     def records(self) -> dict[str, list[Record]]:
         return {"cv": by_row(self.result.cv)}
@@ -117,6 +130,7 @@ class RegressionView(CoefficientView[R]):
         if self.has_intervals:
             yield self._interval_sentence()
         yield from effects.sentences(self, result)
+        yield from subgroups.sentences(self)
 
     def own_sentences(self) -> Iterator[str]:
         yield from ()

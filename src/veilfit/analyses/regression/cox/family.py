@@ -65,6 +65,7 @@ class Cox(Family):
         result.events = fit.pooled.counts.events
         self.write_fit(fit, result, fit.pooled.total("outcome"), pairs, timed[0] if timed else None)
 
+    # Final figures.
     def write_fit(
         self, fit: Fit, result: CoxResult, event_weight: float, pairs: Floats, timed: Any
     ) -> None:
@@ -79,6 +80,7 @@ class Cox(Family):
             tested = holds and result.screened_from is None
             result.proportional_hazards = self.test_hazards(fit, timed) if tested else {}
 
+    # Final figures.
     def test_hazards(self, fit: Fit, timed: TimedScore.Total) -> dict[str, Test]:
         """Score tests for adding each term times time, as in R's cox.zph."""
         plain, once, twice = timed.informations
