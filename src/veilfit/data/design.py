@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,21 @@ class Design:
     @property
     def x(self) -> Floats:
         return self.matrix.whole()
+
+    def take(self, rows: Ints) -> "Design":
+        """These of the usable rows, without the gate's counts."""
+        person = self.person
+        return replace(
+            self,
+            matrix=self.matrix.take(rows),
+            responses={role: values[rows] for role, values in self.responses.items()},
+            strata=self.strata[rows],
+            offset=self.offset[rows],
+            roles={key: values[rows] for key, values in self.roles.items()},
+            person=None if person is None else np.unique(person[rows], return_inverse=True)[1],
+            rows=self.rows[rows],
+            cell_counts=None,
+        )
 
 
 def build_design(layout: Layout, table: Table, counted: CountedCells | None = None) -> Design:

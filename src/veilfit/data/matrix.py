@@ -56,6 +56,13 @@ class Matrix:
         size = max(1, _BLOCK_CELLS // self.shape[1]) if self.is_large else max(1, rows)
         return (self.block(slice(start, start + size)) for start in range(0, max(1, rows), size))
 
+    def take(self, rows: Ints) -> "Matrix":
+        inputs = {position: values[rows] for position, values in self._inputs.items()}
+        taken = Matrix(self._layout, self._numbers[rows], inputs)
+        if self._whole is not None:
+            taken._whole = taken._numbers
+        return taken
+
     def recoded(self, position: int, into: Ints) -> "Matrix":
         """While it is not yet whole: the same with each level of a variable put `into` another."""
         inputs = {**self._inputs, position: into[self._inputs[position].astype(np.int64)]}

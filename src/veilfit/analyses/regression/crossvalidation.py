@@ -48,11 +48,14 @@ class _Training(NamedTuple):
 
 
 def cross_validate(
-    fitter: Fitter, objective: Objective, everything: Basis, varying: Ints
+    fitter: Fitter, objective: Objective, everything: Basis, varying: Ints, into: Ints | None = None
 ) -> Lead[Validated]:
-    """`everything` is the basis before screening, which each fold does for itself."""
+    """`everything` is the basis before screening, which each fold does for itself.
+
+    `into` gives the fold that each joins, if a validation has joined some.
+    """
     sizes, (start, penalties) = yield from together(
-        [_assign_folds(fitter.model, everything), _path(fitter, objective)]
+        [_assign_folds(fitter.model, everything, into), _path(fitter, objective)]
     )
     folds = np.flatnonzero(sizes > 0).tolist()
     if len(folds) < 3:
@@ -102,9 +105,9 @@ def cross_validate(
     return Validated(path, chosen, curve, converged)
 
 
-def _assign_folds(model: Regression, basis: Basis) -> Lead[Floats]:
+def _assign_folds(model: Regression, basis: Basis, into: Ints | None) -> Lead[Floats]:
     """Each fold's weight. A fold of a few people joins another, or its totals would show them."""
-    into = np.arange(model.folds)
+    into = np.arange(model.folds) if into is None else into.copy()
     first = yield from ask(AssignFolds(basis, into.copy()))
     people = first.people.copy()
     while is_small(people, model.rules.min_cell).any() and np.count_nonzero(people) > 1:

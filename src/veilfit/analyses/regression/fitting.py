@@ -63,8 +63,8 @@ class Fitter:
         keys = self.model.keys
         return not keys.standardize and bool(keys.rho or keys.tolerance)
 
-    def standardize(self) -> Lead[tuple[Basis, Ints]]:
-        """The basis of all terms, and the terms that vary."""
+    def standardize(self, fixed: Floats | None = None) -> Lead[tuple[Basis, Ints]]:
+        """The basis of all terms, and the terms that vary. A refit keeps what a fit has `fixed`."""
         model, pooled, keys = self.model, self.pooled, self.model.keys
         # Centring changes what the intercept means, so it needs one that is free to follow.
         follows = model.layout.formula.intercept or model.layout.absorbs_intercept
@@ -83,7 +83,10 @@ class Fitter:
             pooled.mean[varies] = (basis.centre + basis.scale * first)[varies]
             pooled.sd[varies] = (basis.scale * np.sqrt((second - first * first).clip(0)))[varies]
             basis, varying = by_moments()
-        basis = yield from self.family.frame(basis, pooled)
+        if fixed is not None and self.family.extras and len(fixed):
+            basis = basis.but(fixed=fixed)
+        else:
+            basis = yield from self.family.frame(basis, pooled)
         return (basis.but(unit=1.0, weight=1.0) if self.own_scale or keys.rho else basis), varying
 
     def screen(self, basis: Basis, varying: Ints, fold: int | None = None) -> Lead[Ints]:

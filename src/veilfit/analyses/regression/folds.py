@@ -22,10 +22,22 @@ def remember(basis: Basis, into: Ints, site: SiteContext) -> None:
     site.memory.update(terms=basis.terms, centre=basis.centre, scale=basis.scale, into=into)
 
 
+def remembered(site: SiteContext) -> Basis:
+    return Basis(site.memory["terms"], site.memory["centre"], site.memory["scale"])
+
+
+def dealt(rows: Sample, folds: int, site: SiteContext) -> Ints:
+    """Each row's fold, before any are joined."""
+    return rows.latest("folds", folds, lambda: deal(rows, remembered(site), folds))
+
+
+def impose(fold: Ints, rows: Sample, folds: int) -> None:
+    """These rows then count as dealt."""
+    rows.latest("folds", folds, lambda: fold)
+
+
 def of_rows(rows: Sample, folds: int, site: SiteContext) -> Ints:
-    basis = Basis(site.memory["terms"], site.memory["centre"], site.memory["scale"])
-    dealt = rows.latest("folds", folds, lambda: deal(rows, basis, folds))
-    return np.asarray(site.memory["into"][dealt])
+    return np.asarray(site.memory["into"][dealt(rows, folds, site)])
 
 
 def outside(fold: int | None, rows: Sample, folds: int, site: SiteContext) -> Bools | None:

@@ -37,8 +37,8 @@ def linear_predictor(
             "This fit predicts nothing, since each site kept its intercept. Use contrast() to "
             'compare rows, or fit it without intercepts = "site".'
         )
-    layout = _layout(view, with_strata)
-    layout = layout.restricted(_needed_columns(result, layout))
+    layout = prediction_layout(view, with_strata)
+    layout = layout.restricted(needed_columns(result, layout))
     table = Table("new rows", frame)
     design = build_design(layout, table)
     # As in R, an aliased term counts as zero.
@@ -59,7 +59,7 @@ def checked_times(times: Any) -> Floats:
     return wanted.astype(np.float64)
 
 
-def _layout(view: View[Any], with_strata: bool) -> Layout:
+def prediction_layout(view: View[Any], with_strata: bool) -> Layout:
     predictors = view.keys.get("predictors")
     formula = expand(view.keys["formula"], None if predictors is None else tuple(predictors))
     # A baseline or thresholds take the intercept's place, and factors are coded as with one.
@@ -75,7 +75,7 @@ def _layout(view: View[Any], with_strata: bool) -> Layout:
     return Layout(right, dictionary, {}, absorbs_intercept=absorbed)
 
 
-def _needed_columns(result: RegressionResult, layout: Layout) -> list[int]:
+def needed_columns(result: RegressionResult, layout: Layout) -> list[int]:
     """Those of the design with a coefficient other than zero."""
     terms, known = result.coefficients, {INTERCEPT, *layout.names}
     if strangers := [name for name in terms if name not in known]:

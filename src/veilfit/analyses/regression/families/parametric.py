@@ -274,6 +274,11 @@ class Parametric(Family):
         result.events, result.knots = fit.pooled.counts.events, knots.tolist()
         return super().conclude(fit, result)
 
+    def log_cumulative_hazard(self, basis: Basis, extras: Floats, times: Floats) -> Floats:
+        (centre, scale), knots = basis.fixed[:2], basis.fixed[2:]
+        x, at_knots = ((exact.log(t) - centre) / scale for t in (times, knots))
+        return exact.times(spline_terms(x, at_knots).T, extras)
+
     def extras_on_own_scale(self, basis: Basis, extras: Floats, centring: Floats) -> Floats:
         centre, scale = basis.fixed[:2]
         constant = extras[0] - extras[1] * centre / scale - centring
