@@ -49,6 +49,11 @@ class CountedCells:
         joined = [tuple(layout.variables[i] for i in t) for t in layout.formula.terms if t[1:]]
         self.crossings = [(variable,) for variable in alone + conditions] + joined
 
+    @property
+    def size(self) -> int:
+        crossed = (math.prod(len(v.levels) or 2 for v in crossing) for crossing in self.crossings)
+        return 2 * len(self.layout.number_columns) + sum(crossed)
+
     def count(
         self, numbers: Floats, values: Callable[[Variable], Floats], person: Ints | None
     ) -> CellCounts:

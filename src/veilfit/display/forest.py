@@ -118,6 +118,7 @@ def draw_estimates(
     limits: tuple[float, float],
     ratios: bool,
     references: Iterable[float] = (),
+    size: float = 5,
 ) -> None:
     """Each at its row. An interval that passes a limit ends in an arrow."""
     (low, high), place = limits, math.exp if ratios else float
@@ -139,7 +140,8 @@ def draw_estimates(
         if points:
             x, y = zip(*points, strict=True)
             face = "white" if marker == "o" else colour
-            axes.plot(x, y, marker, color=colour, markerfacecolor=face, markersize=5, clip_on=False)
+            side = size if marker == "s" else 5
+            axes.plot(x, y, marker, color=colour, mfc=face, markersize=side, clip_on=False)
 
 
 def _write_columns(

@@ -74,6 +74,10 @@ def require_events(counts: GateCounts, rules: Rules, name: str, also: str = "") 
         )
 
 
+def site_counts_length(cells: CountedCells) -> int:
+    return _HEAD + cells.size
+
+
 def site_counts(design: Design, min_cell: int) -> Slots:
     """Rows, rows left out, events, people, people with an event, and the people in each cell.
 

@@ -42,7 +42,7 @@ class CohortCounts:
     def __init__(self, plan: Plan, models: Sequence[Model[Any]]) -> None:
         self.plan, self.cohort = plan, Cohort(plan)
         self._exact = [(k, m) for k, m in zip(plan.analysis, models, strict=True) if m.gated]
-        clusters = (getattr(keys, "cluster", None) for keys, _ in self._exact)
+        clusters = (keys.person_column for keys, _ in self._exact)
         self.cluster: str | None = next(filter(None, clusters), None)
         self.has_flow = bool(self._exact and plan.eligibility)
         self.arm = next(self._arms(), None) if self.has_flow else None

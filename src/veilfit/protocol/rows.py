@@ -59,7 +59,7 @@ class SiteRows:
     def people_apart(self, analysis: int) -> list[int]:
         """For each of the analysis's twins, the people in whom they differ, up to min_cell."""
         plan, found = self._study.plan, []
-        cluster = getattr(plan.analysis[analysis], "cluster", None)
+        cluster = plan.analysis[analysis].person_column
         for twins in self._study.cohort_counts.twins[analysis]:
             used = self._used_rows(analysis)[0]
             apart = by_position(self._table, partial(_apart, twins, plan.columns))
@@ -96,7 +96,7 @@ class SiteRows:
         differences = self._differences([pair for own in pairs.values() for pair in own])
 
         def people(pair: Pair) -> int:
-            named = {getattr(self._study.plan.analysis[i], "cluster", None) for i, _ in pair}
+            named = {self._study.plan.analysis[i].person_column for i, _ in pair}
             return differences.people(pair, [self._clusters[name] for name in named if name])
 
         return {analysis: list(map(people, own)) for analysis, own in pairs.items()}
@@ -142,7 +142,7 @@ class SiteRows:
     @cached_property
     def _clusters(self) -> dict[str, Floats]:
         plan = self._study.plan
-        names = {getattr(keys, "cluster", None) for keys in plan.analysis if keys.epsilon is None}
+        names = {keys.person_column for keys in plan.analysis if keys.epsilon is None}
         return {
             name: cells.identifiers(self._table, name, plan.columns.get(name, UNDECLARED))
             for name in filter(None, names)

@@ -62,6 +62,25 @@ class NamedSum(Sum[list[T | None]], frozen=True):
         return self.total.filled(site.number, own, model.sizes_of(self))
 
 
+def on_own_rows(model: Model[Any], lead: Lead[T], rows: Any, site: SiteContext) -> T:
+    """Site: a lead half's result if these rows were all. Nothing of its rounds leaves the site."""
+    alone, totals = SiteContext({}, 1, 1, site.seed), None
+
+    def total(query: Sum[Any]) -> Any:
+        try:
+            slots = pack(query.total, query.at_site(model, rows, alone))
+        except (ArithmeticError, ValueError):
+            return None
+        return unpack(query.total, slots, model.sizes_of(query))
+
+    try:
+        while True:
+            totals = list(map(total, lead.send(totals)))  # type: ignore[arg-type]
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
 def ask_each_site(model: Model[Any], query: NamedSum[T]) -> Lead[dict[str, T | None]]:
     """By the site's name."""
     return dict(zip(model.site_names, (yield from ask(query)), strict=True))

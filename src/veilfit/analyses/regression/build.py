@@ -6,6 +6,7 @@ from typing import Any
 
 from veilfit.analyses.kind import Kind
 from veilfit.analyses.regression import site_intercepts
+from veilfit.analyses.regression.by_site.lead import with_site_estimates
 from veilfit.analyses.regression.effects.sums import Predictions
 from veilfit.analyses.regression.exposure import require_exposure
 from veilfit.analyses.regression.family import Family
@@ -34,6 +35,14 @@ def family_kind(
 def _build(
     make: Callable[[Any, Dictionary], Family], keys: RegressionKeys, plan: Plan
 ) -> Regression:
+    if keys.by_site:
+        return with_site_estimates(partial(_build_pooled, make, plan=plan), keys, plan)
+    return _build_pooled(make, keys, plan)
+
+
+def _build_pooled(
+    make: Callable[[Any, Dictionary], Family], keys: RegressionKeys, plan: Plan
+) -> Regression:
     family = make(keys, plan.columns)
     if keys.exposure is not None:
         require_exposure(family.layout, keys.exposure)
@@ -52,7 +61,7 @@ def _build(
         site_intercepts.require_keys(keys)
         sums = site_intercepts.sums_in_place_of(sums)
     if keys.subgroups:
-        model = Subgrouped(keys, plan, family, partial(_build, make, plan=plan))
+        model = Subgrouped(keys, plan, family, partial(_build_pooled, make, plan=plan))
         halves = [*sums, ArmCounts, in_refit(model)], partial(with_subgroups, partial(lead, family))
         return model.with_halves(*halves)
     return Regression(keys, plan, family).with_halves(sums, partial(lead, family))

@@ -8,6 +8,8 @@ from veilfit.plan.keys import FormulaKeys, NotNegative, Positive
 
 FOLDS = 10
 MOST_SUBGROUPS = 30
+# With these, a site's own fit would have no standard error, or would not be its own.
+_NOT_BY_SITE = "l1", "l2", "screen", "weighted_by", "imputed_by", "validate"
 
 
 class RegressionKeys(FormulaKeys):
@@ -25,6 +27,7 @@ class RegressionKeys(FormulaKeys):
     robust: bool | None = None
     exposure: str | None = None
     subgroups: Annotated[list[str], Field(min_length=1, max_length=MOST_SUBGROUPS)] | None = None
+    by_site: bool = False
 
     @field_validator("l1", mode="before")
     @classmethod
@@ -56,6 +59,17 @@ class RegressionKeys(FormulaKeys):
             raise ValueError("sets subgroups, whose tests cannot go with l1, l2 or screen")
         if self.subgroups and len(set(self.subgroups)) < len(self.subgroups):
             raise ValueError("lists a column twice in subgroups")
+        return self
+
+    @model_validator(mode="after")
+    def _sites_have_an_estimate(self) -> "RegressionKeys":
+        if self.by_site and self.exposure is None:
+            raise ValueError('sets by_site, which needs exposure = "the column to compare"')
+        if self.by_site and self.epsilon is not None:
+            raise ValueError("sets by_site, which epsilon cannot cover. Remove one of the two")
+        for key in _NOT_BY_SITE if self.by_site else ():
+            if vars(self).get(key):
+                raise ValueError(f"sets by_site, which cannot go with {key}. Remove one of the two")
         return self
 
     @property

@@ -61,6 +61,21 @@ class Subgroups(Part):
     withheld: str | None = None
 
 
+class Meta(Estimate, kw_only=True):
+    """The sites' own estimates of one coefficient, pooled."""
+
+    term: str
+    sites: int
+    tau2: Figure = None
+    # Cochran's test that all sites have one effect.
+    q: Figure = None
+    q_p: Figure = None
+    i2: Figure = None
+    # Where 95% of such sites' true effects lie.
+    prediction_lower: Figure = None
+    prediction_upper: Figure = None
+
+
 class CrossValidation(Part):
     l1: list[float]
     error: list[Figure]
@@ -104,6 +119,11 @@ class RegressionResult(Result, kw_only=True):
 
     effects: Maybe[dict[str, Effect]] = UNSET
     subgroups: dict[str, Subgroups] | None = None
+
+    by_site: dict[str, Estimate] | None = None
+    meta: Meta | None = None
+    # If so, the result has nothing else.
+    pooled_withheld: bool = False
 
     tests: Tests | None = None
     term_tests: dict[str, Tests] | None = None

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from veilfit.analyses.regression import tables
+from veilfit.analyses.regression.by_site.chart import site_charts
+from veilfit.analyses.regression.by_site.view import site_sentences, site_tables
 from veilfit.analyses.regression.charts import solver_charts
 from veilfit.analyses.regression.effects import view as effects
 from veilfit.analyses.regression.inference import wald_table
@@ -47,13 +49,20 @@ class RegressionView(CoefficientView[R]):
         """Whether the rows that measure the fit also chose its terms."""
         return self.penalized or self.result.screened_from is not None
 
+    @property
+    def characters(self) -> str:
+        names = "".join(self.result.by_site or ())
+        return "".join(sorted(c for c in {*super().characters, *names} if not c.isascii()))
+
     def references(self) -> dict[str, str | None]:
         alone = (term for term in self.result.terms or () if len(term.variables) == 1)
         return {term.variables[0]: term.reference for term in alone}
 
     def tables(self) -> list[TextTable]:
+        if self.result.pooled_withheld:
+            return site_tables(self)
         notes = [*tables.fit_notes(self, self.result), *self.own_notes()]
-        others = [effects.table(self, self.result)]
+        others = [effects.table(self, self.result), *site_tables(self)]
         others += [comparison.table() for comparison in subgroups.comparisons(self)]
         others += [tables.tests_table(self, self.result), *self.own_tables()]
         return [self.coefficient_table(notes), *(table for table in others if table.rows)]
@@ -68,19 +77,25 @@ class RegressionView(CoefficientView[R]):
         return []
 
     def charts(self) -> list[Chart]:
+        if self.result.pooled_withheld:
+            return list(site_charts(self))
         return [
             *forest_charts(self),
             *subgroup_charts(self),
+            *site_charts(self),
             *self.own_charts(),
             *solver_charts(self, self.result),
         ]
 
     def plots(self) -> list[Chart]:
         """A forest plot is not cut into pages."""
+        if self.result.pooled_withheld:
+            return self.charts()
         forest = [whole_forest(self)] if next(forest_charts(self), None) else []
         return [
             *forest,
             *subgroup_charts(self),
+            *site_charts(self),
             *self.own_charts(),
             *solver_charts(self, self.result),
         ]
@@ -111,6 +126,9 @@ class RegressionView(CoefficientView[R]):
     def sentences(self) -> Iterator[str]:
         result = self.result
         yield ", ".join([f"{self.title} was fitted", *self.specification()]) + "."
+        if result.pooled_withheld:
+            yield from site_sentences(self)
+            return
         yield from self.own_sentences()
         if result.screened_from:
             kept = len(result.coefficients.keys() - {INTERCEPT})
@@ -131,6 +149,7 @@ class RegressionView(CoefficientView[R]):
             yield self._interval_sentence()
         yield from effects.sentences(self, result)
         yield from subgroups.sentences(self)
+        yield from site_sentences(self)
 
     def own_sentences(self) -> Iterator[str]:
         yield from ()
@@ -223,6 +242,8 @@ class RegressionView(CoefficientView[R]):
 
     def prediction_type(self, given: str | None, times: Any, *types: str) -> str:
         """The first of `types` is the default."""
+        if self.result.pooled_withheld:
+            raise VeilfitError("The fit to all rows is withheld, so this result predicts nothing.")
         kind = "link" if given == "lp" else types[0] if given is None else given
         if kind not in types:
             raise PlanError(f"This model predicts the types {listing(types)}, not {given!r}.")
