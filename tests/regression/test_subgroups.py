@@ -1,15 +1,24 @@
 """`subgroups`: the effect in each level, and what is withheld."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
 from regression.trial_rows import figures, fitted, lung, slow_but
 from support import from_r
 
+from veilfit.analyses import build_models
 from veilfit.analyses.regression.subgroups import cells
+from veilfit.analyses.regression.subgroups.sums import in_refit
+from veilfit.analyses.regression.sums import Moments
+from veilfit.api.rehearsal import single_analysis_plan
+from veilfit.common import codec
 from veilfit.common.errors import PlanError
+from veilfit.data.sites import site_tables
 from veilfit.privacy.merging import is_small
+from veilfit.sums import rounds
+from veilfit.sums.sum import OutsidePlan
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CASES = from_r("effects")["subgroups"]
@@ -138,6 +147,7 @@ def test_a_small_count_of_events_shows_neither_itself_nor_by_subtraction():
     counts = fit.subgroups["group"]["counts"]
     assert counts["few"]["1"]["events"] is counts["rest"]["1"]["events"] is None
     assert counts["few"]["0"]["events"] == 9
+    assert fit.arms["1"] == {"n": rows.female.sum(), "events": rows.dead[rows.female == 1].sum()}
     assert f"<5/{(few & (rows.female == 1)).sum()}" in str(fit)
 
 
@@ -173,6 +183,7 @@ def test_merged_levels_hold_no_small_arm():
         ("female", {"l2": 1.0}, "cannot go with l1, l2 or screen"),
         ("female", {"epsilon": 1}, "subgroups, which epsilon cannot cover"),
         ("female * age", {}, "no interaction or spline"),
+        ("0 + arm", {"exposure": "arm"}, "needs its intercept"),
         ("female", {"subgroups": ["female"]}, "which is the exposure"),
         ("female", {"subgroups": ["dead"]}, "part of the outcome"),
         ("female", {"subgroups": ["time"]}, r"cut\(\) under \[derive\]"),
@@ -183,3 +194,32 @@ def test_a_plan_that_cannot_work_is_refused(right, keys, says):
         fitted(
             "logistic", f"dead ~ {right}", **{"exposure": "female", "subgroups": ["band"]} | keys
         )
+
+
+def test_a_site_answers_for_one_merging_of_the_levels_only():
+    plan = single_analysis_plan(
+        "logistic", {"formula": DIED, "exposure": "female", "subgroups": ["band"]}
+    )
+    (model,) = build_models(site_tables(lung(), "site").complete(plan))
+    used, asked = Counter(), {}
+
+    def admit(refit, into, query):
+        wrapped = in_refit(model)(refit, np.array(into), np.zeros((3, 2), np.int64), query)
+        return rounds.admit(model, codec.encode([wrapped]), used, asked)
+
+    admit(0, [0, 0, 2], Moments())
+    with pytest.raises(rounds.TooOften):
+        admit(0, [0, 0, 2], Moments())
+    for refit, into in (0, [0, 1, 2]), (1, [0, 0, 2]):
+        with pytest.raises(OutsidePlan) as refusal:
+            admit(refit, into, Moments())
+        assert refusal.type is OutsidePlan
+
+
+@pytest.mark.slow
+def test_the_forest_plot_has_the_counts_and_the_test():
+    fit = fitted("cox", SURVIVAL, exposure="female", subgroups=["band"])
+    words = {text.get_text() for text in fit.plot("subgroups").texts}
+    cell = lung().query("band == 'p' and female == 1").dead
+    p = fit.subgroups["band"]["interaction"]["p"]
+    assert {"Overall", f"{cell.sum()}/{len(cell)}", f"{p:.3f}"} <= words

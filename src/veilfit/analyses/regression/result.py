@@ -119,6 +119,8 @@ class RegressionResult(Result, kw_only=True):
 
     effects: Maybe[dict[str, Effect]] = UNSET
     subgroups: dict[str, Subgroups] | None = None
+    # With subgroups: each arm of the exposure, over all rows.
+    arms: dict[str, ArmSize] | None = None
 
     by_site: dict[str, Estimate] | None = None
     meta: Meta | None = None

@@ -145,7 +145,7 @@ def _nothing(query: Score) -> Score.Total:
 
 
 class ProfiledScore(Score, frozen=True):
-    opens = Score.opens + _PROFILED
+    opens = Score.opens + _PROFILED + " (a site without events then adds nothing to it)"
 
     def at_site(self, model: Regression, rows: Sample, site: SiteContext) -> Score.Total:
         if not (own := own_intercept(self, model, rows, site)):

@@ -27,7 +27,8 @@ def table(view: CoefficientView[Any], result: RegressionResult) -> TextTable:
     effects, word, column = _estimated(result), _word(result), view.keys.get("exposure", "")
     limits = " (95% CI)" * view.has_intervals
     unit = ", percentage points" * (word == "risk")
-    header = [view.labels.column(column), f"Standardised {word}"]
+    variable = next((term.removesuffix(f"[{own.level}]") for term, own in effects.items()), column)
+    header = [view.labels.column(variable), f"Standardised {word}"]
     header += [f"{word.title()} difference{unit}{limits}", "p", f"{word.title()} ratio{limits}"]
     made = TextTable(header, [], key="effects", title=f"{word.title()} difference and ratio")
     if not effects:
@@ -36,7 +37,7 @@ def table(view: CoefficientView[Any], result: RegressionResult) -> TextTable:
     reference = _mean(first.reference_mean, first, word)
     made.add(view.labels.level(column, first.reference), reference, "Reference", "", "Reference")
     for term, effect in (known(result.effects) or {}).items():
-        arm = _arm_label(view, column, term, effect)
+        arm = view.labels.level(column, effect.level)
         made.records.append(_record(term, effect))
         if effect.mean is None:
             made.add(arm, "", "Not estimable")
@@ -70,10 +71,6 @@ def _how(view: CoefficientView[Any]) -> str:
     own = ["weight"] * bool(weighted) + ["offset"] * ("offset(" in view.keys["formula"])
     each = f", each with its own {' and '.join(own)}" * bool(own)
     return f"predictions were averaged over all rows{each}, as if all were in each arm in turn"
-
-
-def _arm_label(view: CoefficientView[Any], column: str, term: str, effect: Effect) -> str:
-    return view.labels.level(column, effect.level) if term == column or "[" in term else term
 
 
 def _mean(mean: float | None, effect: Effect, word: str) -> str:

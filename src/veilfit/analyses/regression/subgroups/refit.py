@@ -61,6 +61,11 @@ def require_one_effect(layout: Layout, keys: RegressionKeys) -> None:
             f"subgroups needs {exposure} to have one effect, so it must stand in one term, and in "
             "no interaction or spline. The interaction with each subgroup is added for you."
         )
+    if variable.levels and ((position, 0),) in layout.parts:
+        raise PlanError(
+            f"subgroups compares the levels of {exposure} with the first, so the formula needs its "
+            "intercept. Remove the 0 or the -1."
+        )
     taken = {exposure: "the exposure", keys.cluster: "the cluster"}
     taken |= dict.fromkeys(columns_of([layout.formula.response]), "part of the outcome")
     for column in filter(taken.get, keys.subgroups or ()):

@@ -46,7 +46,7 @@ class Comparison:
         if len(self.arms) == 1:
             return ["All"]
         if not set(self.arms) <= set(labels.levels(self.exposure)):
-            return self.arms
+            return [f"{self.term}: {arm}" if arm in ("TRUE", "FALSE") else arm for arm in self.arms]
         own = [labels.level(self.exposure, arm) for arm in self.arms]
         is_code = all(label.replace(".", "").lstrip("-").isdecimal() for label in own)
         return [labels.group(self.exposure, arm) for arm in self.arms] if is_code else own
@@ -72,7 +72,9 @@ class Comparison:
 
     def lines(self) -> Iterator[Line]:
         labels, blank = self.view.labels, [""] * len(self.arms)
-        yield Line("Overall", blank, self.view.coefficients.get(self.term, Estimate()))
+        overall = self.view.result.arms
+        counts = [self._count(overall[arm]) for arm in self.arms] if overall else blank
+        yield Line("Overall", counts, self.view.coefficients.get(self.term, Estimate()))
         for column, own in self.columns.items():
             p = numbers.p_value(own.interaction.p) if own.interaction else ""
             yield Line(labels.column(column), blank, None, "Withheld" if own.withheld else p)

@@ -74,6 +74,7 @@ def write_up(own: Refitted, main: RegressionResult) -> Subgroups:
         _sizes(own, main),
         merged,
     )
+    main.arms = main.arms or _overall_sizes(own, main)
     main.warnings += _warnings(own, merged, known_effects)
     return found
 
@@ -133,6 +134,29 @@ def _interaction(
     return inference.wald_test(differences, gaps[:, later] - gaps[:, first], df)
 
 
+def _has_events(own: Refitted, main: RegressionResult) -> bool:
+    """Not where rows hold shares or weighted counts."""
+    return len(own.tallies.events) > 0 and known(main.events) is not None and not main.trials
+
+
+def _overall_sizes(own: Refitted, main: RegressionResult) -> dict[str, ArmSize] | None:
+    """None unless every row was counted. One arm's small count withholds all arms' events."""
+    tallies, least = own.tallies, own.refit.min_cell
+    if is_small(own.people[-1], least).any():
+        return None
+    rows, events = tallies.rows.sum(axis=0), np.rint(tallies.events.sum(axis=0))
+    if not _has_events(own, main):
+        return {arm: ArmSize(int(rows[place])) for arm, place in own.arms.items()}
+    # With clusters, one person may be in several levels.
+    join = np.max if own.fitted.clusters else np.sum
+    sides = [side for side in (tallies.people_with, tallies.people_without) if len(side)]
+    hidden = any(is_small(join(side, axis=0), least).any() for side in sides)
+    return {
+        arm: ArmSize(int(rows[i]), None if hidden else int(events[i]), bool(0 < events[i] < least))
+        for arm, i in own.arms.items()
+    }
+
+
 def _sizes(own: Refitted, main: RegressionResult) -> dict[str, dict[str, ArmSize]]:
     tallies, least, places = own.tallies, own.refit.min_cell, list(own.groups.values())
     few_missing = is_small(own.people[-1], least)
@@ -145,8 +169,7 @@ def _sizes(own: Refitted, main: RegressionResult) -> dict[str, dict[str, ArmSize
 
     rows = tallies.rows[places]
     hidden_rows, _ = cells.withheld(rows, np.zeros(rows.shape, bool), few_missing, least)
-    has_events = len(tallies.events) and known(main.events) is not None and not main.trials
-    if has_events:
+    if has_events := _has_events(own, main):
         events = np.rint(tallies.events).astype(np.int64)
         hidden, small = protected(events, tallies.people_with)
         if len(tallies.people_without):
