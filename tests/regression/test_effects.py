@@ -1,15 +1,20 @@
 """`exposure`, with and without an intercept for each site."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from regression.trial_rows import figures, fitted, lung, slow_but
-from support import from_r
+from support import from_r, staged
 
+from veilfit.api.stage import Stage
 from veilfit.common.errors import AnalysisRefused, PlanError, VeilfitError
+from veilfit.data.large import Streamed
+from veilfit.data.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CASES = from_r("effects")["effects"]
-QUICK = "crossed", "values 1 and 2", "offset", "logistic by site", "robust by site"
+QUICK = "crossed", "logistic by site", "robust by site"
 
 
 @pytest.mark.parametrize("name", slow_but(CASES, *QUICK))
@@ -111,3 +116,19 @@ def test_a_small_ridge_with_site_intercepts_is_near_the_plain_fit():
     want = CASES["logistic by site"]
     fit = fitted("logistic", want["keys"]["formula"], intercepts="site", l1=1e-7, l2=1e-7)
     assert fit.summary().estimate.tolist() == pytest.approx(want["estimates"], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_table_in_chunks_gives_the_same_effects():
+    frames = {f"s{site}": lung().iloc[site::3] for site in range(3)}
+    held = staged(frames, "logistic", "dead ~ arm * age", exposure="arm", scheme="masks")
+    tables = [
+        Streamed(Table(site, rows), partial(iter, [rows.iloc[:20], rows.iloc[20:]]), ordered=True)
+        for site, rows in frames.items()
+    ]
+    got, want = (
+        stage.run()["analyses"]["fit"]["effects"]["arm[b]"]["difference"]
+        for stage in (Stage(held.study.plan, tables), held)
+    )
+    assert got == pytest.approx(want) and want["se"] > 0
+    assert not any("frame" in vars(table) for table in tables)
