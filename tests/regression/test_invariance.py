@@ -30,7 +30,8 @@ def unit_free(entry):
 def test_order_units_and_sites_change_nothing(model, baseline, keys):
     rows, rng = trial(1), np.random.default_rng(1)
     moved = rows.sample(frac=1, random_state=rng).eval("x = x * 1e-9\nz = z * 1e9\nsite = 2 - site")
-    if model != "cox" or baseline:
+    # A Cox model's folds keep each site's own baseline, even where the fit shares one.
+    if model != "cox" or (baseline and "l1" not in keys):
         moved["site"] = rng.integers(5, size=len(rows))
     first, second = (unit_free(fit(model, r, **baseline, **keys)) for r in (rows, moved))
     assert second == pytest.approx(first, rel=1e-7)

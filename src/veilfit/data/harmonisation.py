@@ -27,6 +27,8 @@ _SAMPLE = 5000
 _SIZE_STEPS, _SHARE_STEPS = 4, 8
 # Gaps in doublings, and in the site's own SDs. Pounds and kilograms are 1.14 doublings apart.
 _FAR, _GROSS = (0.85, 2.2), (0.95, 3.0)
+# A smaller gap is measured in the others' SD too. That would hide it if several sites shared it.
+_BEYOND_HOSPITALS = 3.0
 # Sites can differ severalfold in their follow-up. The nearest units are weeks and days.
 _LEAST_GAP_OF_TIMES = 2.5
 # In pooled SDs. Where sites fall into two camps, only the smaller is 1 or more from the mean.
@@ -98,21 +100,24 @@ def gap(column: Compared, own: Typical | None, total: Sequence[int] | Ints) -> t
     sites, centres, squares = map(int, total)
     if own is None or sites < 2:
         return Gap.NONE, math.nan
-    own_centre = contribution(column, own)[1]
-    others = (centres - own_centre) / (sites - 1)
+    _, centre, square = contribution(column, own)
+    others = (centres - centre) / (sites - 1)
     if column.two_valued:
         low, high = sorted([own.centre, others / _SHARE_STEPS])
         mirrored = low < 0.5 - _MIRRORED and high > 0.5 + _MIRRORED
         return Gap.FAR if mirrored else Gap.NONE, others / _SHARE_STEPS
-    mean = centres / sites
-    distance = abs(own.centre - others / _SIZE_STEPS)
-    stands_out = abs(own_centre - mean) >= _ODD_ONE_OUT * math.sqrt(
-        max(squares / sites - mean**2, 0)
-    )
+    distance, spread = abs(own.centre - others / _SIZE_STEPS), own.spread
+    stands_out = abs(centre - centres / sites) >= _ODD_ONE_OUT * _sd(sites, centres, squares)
     if not stands_out or (column.is_time and distance < _LEAST_GAP_OF_TIMES):
         return Gap.NONE, others / _SIZE_STEPS
-    passed = [distance >= max(size, sds * own.spread) for size, sds in (_FAR, _GROSS)]
+    if distance < _BEYOND_HOSPITALS:
+        spread = max(spread, _sd(sites - 1, centres - centre, squares - square) / _SIZE_STEPS)
+    passed = [distance >= max(size, sds * spread) for size, sds in (_FAR, _GROSS)]
     return Gap(sum(passed)), others / _SIZE_STEPS
+
+
+def _sd(count: int, total: int, squares: int) -> float:
+    return math.sqrt(max(count * squares - total * total, 0)) / count
 
 
 def steward_note(column: Compared, own: Typical, found: Gap, others: float) -> str:
