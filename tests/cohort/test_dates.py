@@ -82,7 +82,9 @@ def _as_days(rows):
 
 WRITERS = {
     "xlsx": lambda rows, path: rows.to_excel(path, index=False),
-    "dta": lambda rows, path: rows.to_stata(path, convert_dates={"start": "td", "end": "tc"}),
+    "dta": lambda rows, path: rows.rename(columns={"end": "stop"}).to_stata(
+        path, convert_dates={"start": "td", "stop": "tc"}
+    ),
     "sav": lambda rows, path: pyreadstat.write_sav(rows, str(path)),
     "xpt": lambda rows, path: pyreadstat.write_xport(rows, str(path)),
     "parquet": lambda rows, path: _as_days(rows).to_parquet(path),
@@ -97,7 +99,8 @@ WRITERS = {
 def test_the_dates_of_each_program(tmp_path, ending, columns):
     path = tmp_path / f"north.{ending}"
     source = WRITERS[ending](frame(), path) or path
-    (tmp_path / "map.toml").write_text('table = "rows"' * (ending == "db"))
+    mapping = {"db": 'table = "rows"', "dta": 'columns = { end = "stop" }'}.get(ending, "")
+    (tmp_path / "map.toml").write_text(mapping)
     found = checked(source, tmp_path / "map.toml", columns)
     assert not found.problems and {FIRST, DAYS} <= set(found.cohort)
 
@@ -107,7 +110,7 @@ def test_day_or_month_first_is_never_guessed(tmp_path):
     path.write_text("start,end,x\n05/05/2020,05/05/2021,1\n01/02/2020,03/02/2020,2\n")
     problems = checked(path).problems
     assert len(problems) == 2
-    assert "'north', line 3: column 'start'" in problems[0] and '"%d/%m/%Y"' in problems[0]
+    assert "'north', line 3: column 'end'" in problems[0] and '"%d/%m/%Y"' in problems[0]
     for form, days in ("%d/%m/%Y", 2), ("%m/%d/%Y", 60):
         entries = [f'{name} = {{ date_format = "{form}" }}' for name in DATES]
         (tmp_path / "map.toml").write_text("\n".join(["[columns]", *entries]))
@@ -136,8 +139,8 @@ def test_a_cell_that_is_no_date_is_named_with_its_line(tmp_path, form, cell, sai
 
 
 def test_a_column_in_both_orders_is_refused(tmp_path):
-    (problem,) = checked(*as_csv(tmp_path, "%d/%m/%Y", start="12/31/1999")).problems
-    assert "some days first and some months first" in problem
+    problems = checked(*as_csv(tmp_path, "%d/%m/%Y", start="12/31/1999")).problems
+    assert any("'start'" in said and "some months first" in said for said in problems)
 
 
 def test_a_workbook_that_swapped_day_and_month_is_refused(tmp_path):

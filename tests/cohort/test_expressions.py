@@ -33,6 +33,7 @@ def flchain():
     return pd.read_csv(DATA / "flchain.csv").iloc[::8]
 
 
+@pytest.mark.slow
 def test_derived_columns_and_terms_equal_columns_that_were_made_beforehand(flchain):
     band = 'cut(age, c(-Inf, 60, 75, Inf), labels = c("young", "middle", "old"))'
     kidney = 'ifelse(is.na(creatinine), "untested", ifelse(creatinine > 1.1, "raised", "normal"))'
@@ -56,7 +57,7 @@ def test_derived_columns_and_terms_equal_columns_that_were_made_beforehand(flcha
 
 
 def test_a_derived_truth_is_a_category_in_table_1_and_takes_labels():
-    columns = {"high": {"label": "Raised x", "labels": ["No", "Yes"]}}
+    columns = {"high": {"label": "Raised x", "labels": {"0": "No", "1": "Yes"}}}
     study = veilfit.rehearse(
         cohort(),
         scheme="masks",

@@ -72,6 +72,7 @@ def test_swapped_codes_are_told_to_the_steward_and_counted():
     assert "Site 's1'" in note and "swapped" in note and "'smokes' at 1 site" in warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "site", "formula"),
     [

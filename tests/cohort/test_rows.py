@@ -164,6 +164,7 @@ def test_a_stated_value_fills_one_missing_cell():
     assert fits["a0"].n == fits["a1"].n == 150
 
 
+@pytest.mark.slow
 def test_a_streamed_table_gives_the_same_and_is_never_held(tmp_path, monkeypatch):
     rows = people().assign(
         seen=lambda r: (pd.Timestamp("2020-01-01") + pd.to_timedelta(r.id, "D")).dt.strftime(

@@ -52,6 +52,15 @@ _EXACT_ONLY = {
     "subgroups": ("cox", _SURVIVAL + "sex + x", {"exposure": "sex", "subgroups": ["arm"]}),
     "firth": ("logistic", "event ~ x + sex", {"firth": True}),
 }
+_COHORT = {
+    "derive": {"band": "cut(x, c(-Inf, 0, Inf))", "capped": "pmin(z, 1)"},
+    "eligibility": [{"label": "Not too low", "keep": "w > -1.5"}],
+}
+_OF_COHORT = {
+    "all": ("linear", "y ~ band + capped + sex", {"exposure": "sex"}),
+    "women": ("linear", "y ~ z", {"subset": 'sex == "F"'}),
+    "men": ("linear", "y ~ z", {"subset": 'sex == "M"'}),
+}
 _PLUGINS = {
     "probit": ("custom", "event ~ x + z", {"plugin": "probit"}),
     "network": ("fedavg", "event ~ x + z", {"plugin": "small-network", "rounds": 3}),
@@ -69,6 +78,7 @@ def _plan(title, analyses, **common):
 PLANS = {
     "exact": _plan("Exact", _BOTH_WAYS | _EXACT_ONLY),
     "private": _plan("Private", _BOTH_WAYS, epsilon=8.0, cluster="person"),
+    "cohort": _plan("Cohort", _OF_COHORT) | _COHORT,
     "plugins": _plan("Plug-ins", _PLUGINS),
 }
 

@@ -163,6 +163,8 @@ def _advice(name: str, cell: object, day: float, given: str | None) -> str:
     if not np.isnan(day):
         meant = " If it is meant, set confirmed = true for the column there." * (day in _BLANK_DAYS)
         return f"which is {date_text(day)}. If that stands for no date, {_LIST_AS_MISSING}{meant}"
+    if re.search("9999|000[01]", text):
+        return f"which is no real date. If it stands for none, {_LIST_AS_MISSING}"
     if _TWO_DIGIT_YEAR.fullmatch(text):
         return "whose year has two digits. Its century is never guessed: export all four."
     if given:

@@ -125,7 +125,15 @@ class FlowView:
             span = width * (1 if narrow or len(arms) > 2 else 2 * stem) / max(1, len(arms))
             boxes += [_Box(i * span + 4, top, span - 8, [arm]) for i, arm in enumerate(arms)]
         below = max(box.bottom for box in boxes) + _GAP
-        return [*boxes, _Box(0, below, width, ["Analysed", *_at_most(list(self._analysed()))])]
+        return [
+            *boxes,
+            _Box(
+                0,
+                below,
+                width * (1 if narrow else 2 * stem),
+                ["Analysed", *_at_most(list(self._analysed()))],
+            ),
+        ]
 
     def _analysed(self) -> Iterator[str]:
         common = self.flow.common_rows or {}

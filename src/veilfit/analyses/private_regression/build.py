@@ -16,7 +16,7 @@ from veilfit.sums import Model
 # Any other key, today's or a later one, is refused unless it keeps its default.
 _PROVED = {
     *PrivacyKeys.model_fields,
-    *("name", "model", "formula", "predictors", "cluster", "solver"),
+    *("name", "model", "formula", "predictors", "subset", "cluster", "solver"),
     *("l2", "standardize", "penalize_intercept", "grid", "baseline", "ties"),
 }
 _PROVED_FOR = {"newton": {"robust"}, "admm": {"rho", "max_iterations"}}
