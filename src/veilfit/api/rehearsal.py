@@ -20,6 +20,7 @@ from veilfit.api.results import Fit, Fits
 from veilfit.api.stage import Stage
 from veilfit.common.errors import AnalysisRefused, PlanError, nearest
 from veilfit.data.declared import without_private_drafts
+from veilfit.data.shared_groups import shared_group_notes
 from veilfit.data.sites import Data, Maps, Sites, site_tables
 from veilfit.plan.budget import BudgetKeys
 from veilfit.plan.schema import Plan, Rules
@@ -213,7 +214,7 @@ def perform(
             on_round
         )
     notes, findings = result["rehearsal"]["notes"], result["rehearsal"]["findings"]
-    notes[:0] = sites.notes
+    notes[:0] = [*sites.notes, *shared_group_notes(plan, sites.tables)]
     if private := [analysis.name for analysis in plan.analysis if analysis.epsilon is not None]:
         for note in notes:
             tell(note)
