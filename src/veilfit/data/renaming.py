@@ -39,6 +39,19 @@ class Renaming:
             if key not in self.aliases and (position not in taken or key in planned):
                 self.columns.append((position, name if name in named else planned.get(key, name)))
         self.columns.sort()
+        self.absent = self._absent(planned)
+
+    def _absent(self, planned: Mapping[str, str]) -> list[str]:
+        """The columns to add as missing, by the plan's names."""
+        request, held = self.request, {name_key(name) for _, name in self.columns}
+        absent = {name_key(name): name for name, e in request.options.columns.items() if e.absent}
+        for key in sorted(held.intersection(absent)):
+            raise request.error(
+                f"the map file says that {absent[key]!r} is absent, and the data has such a "
+                "column. Remove absent = true, or take that column out of the export."
+            )
+        wanted = (key for key in absent if key in planned or not request.complete)
+        return [planned.get(key, absent[key]) for key in wanted]
 
     def _find(self, local: str, name: str) -> list[int]:
         exact = [position for position, header in enumerate(self.header) if header == local]
@@ -83,6 +96,8 @@ class Renaming:
         else:
             frame = frame.take(positions, axis=1)
         frame.columns = pd.Index([name for _, name in self.columns], dtype=object)
+        for name in self.absent:
+            frame[name] = np.nan
         options = self.request.options
         if not (options.columns or options.missing or (typed and options.decimal)):
             return frame

@@ -32,6 +32,8 @@ class MappedColumn(Section):
     date_format: str | None = None
     # The steward has looked at the column, so a doubt about its coding or unit stops nothing.
     confirmed: bool = False
+    # The site does not record the column, so it is missing in every row.
+    absent: bool = False
 
     _dates_as_text = field_validator("missing", mode="before")(dates_as_text)
 
@@ -48,6 +50,8 @@ class MappedColumn(Section):
 
     @model_validator(mode="after")
     def _one_meaning_each(self) -> "MappedColumn":
+        if self.absent and (self.name or self.codes):
+            raise ValueError("is absent, so it has no name or codes here: remove them, or absent")
         if has_repeats([*self.codes, *self.missing]):
             raise ValueError('lists one value twice (the number 1 equals 1.0 and "01")')
         return self

@@ -146,7 +146,7 @@ class Table:
             cure = (
                 "the file's separator"
                 if len(known) == 1
-                else "a column's local name under [columns]"
+                else "a column's local name under [columns], or say that it is absent"
             )
             raise self.error(
                 f"there is no column {listing(list(map(repr, absent)))}.{hint} A map file (--map) "

@@ -103,7 +103,7 @@ class CoefficientView(View[R]):
     def coefficient_table(self, notes: list[str]) -> TextTable:
         terms = self.coefficients.values()
         columns = {"estimate": "Coefficient"} if self.ratio else {}
-        for key, title in (("se", "SE"), ("standardized", "Standardised")):
+        for key, title in (("se", "SE"), ("standardized", "Standardised"), ("fmi", "FMI")):
             if any(known(getattr(term, key)) is not None for term in terms):
                 columns[key] = title
         tested = any(term.p is not None for term in terms)

@@ -30,6 +30,9 @@ class Estimate(msgspec.Struct):
     p: Figure = None
     # Of a penalised fit: the estimate for one SD of the term.
     standardized: Maybe[float] = UNSET
+    # Pooled over imputations: its degrees of freedom, and the fraction of missing information.
+    df: Maybe[float] = UNSET
+    fmi: Maybe[float] = UNSET
 
     @classmethod
     def alone(cls, estimate: Figure, standardized: Maybe[float] = UNSET) -> "Estimate":
@@ -52,6 +55,7 @@ class Result(Part, kw_only=True):
     left_out: Maybe[int] = UNSET
     events: Maybe[int] = UNSET
     clusters: int | None = None
+    pooled_imputations: int | None = None
     privacy: dict[str, float] | None = None
     warnings: list[str] = []
     # The protocol adds these.

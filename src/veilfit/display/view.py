@@ -109,6 +109,8 @@ class View(Generic[R]):
             said.append(f"Rows with {subset}.")
         if weights := self.keys.get("weights"):
             said.append(f"Weighted by {self.labels.bare(weights)}.")
+        if count := result.pooled_imputations:
+            said.append(f"Pooled over {count} imputations.")
         return " ".join(said)
 
     def outcome(self) -> str | None:
@@ -123,6 +125,8 @@ class View(Generic[R]):
             counts["people"] = result.clusters
         sizes = [f"{about}{numbers.count(size)} {of}" for of, size in counts.items() if size]
         said = ", ".join([self.title, *self.particulars()])
+        if count := result.pooled_imputations:
+            said += f", pooled over {count} imputations"
         said += f": {', '.join(sizes)}." if sizes else "."
         if self.guarantee:
             said += f" Differentially private at {self.guarantee}: every number holds noise."

@@ -24,6 +24,13 @@ Pair = tuple[RowSet, RowSet]
 UNDECIDED = -1
 
 
+class OneSided(NamedTuple):
+    """A pair of which only the rows that the second set lacks must not be a few people's."""
+
+    having: RowSet
+    lacking: RowSet
+
+
 def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[Pair]]:
     """By analysis: each of its sets of rows, with each earlier analysis's that shares a column."""
     if len(columns) == 1:
@@ -76,6 +83,8 @@ class Differences:
     def _between(self, pair: Pair) -> Array:
         """Those that either set has, but not both. Of undecided rows, those that the first has."""
         first, second = self._bits[pair[0]], self._bits[pair[1]]
+        if isinstance(pair, OneSided):
+            return np.asarray(first & ~second)
         return np.asarray(first & second if pair[1].number == UNDECIDED else first ^ second)
 
     def people(self, pair: Pair, clusters: Sequence[Floats]) -> int:
@@ -93,4 +102,11 @@ def common_rows_note(name: str, others: Sequence[str], min_cell: int) -> str:
         f"It leaves out some rows that {listing(users)} cannot use. The analyses "
         f"would otherwise differ by fewer than min_cell = {min_cell} people, and show them by "
         "subtraction."
+    )
+
+
+def rare_gaps_note(min_cell: int) -> str:
+    return (
+        f"It leaves out some rows, since fewer than min_cell = {min_cell} people miss some column, "
+        "or miss it and have another. Two imputations' totals would show them by subtraction."
     )

@@ -138,6 +138,8 @@ class Agenda:
                 result.common_rows_with = others
                 name, least = models[index].name, self.study.plan.rules.min_cell
                 warnings.append(overlap.common_rows_note(name, others, least))
+            if gate.had_rare_gaps(index):
+                warnings.append(overlap.rare_gaps_note(self.study.plan.rules.min_cell))
         if models[index].spend and not all(model.spend for model in models):
             warnings.append(combined.MIXED)
         opened = list(self._opened[index].values())

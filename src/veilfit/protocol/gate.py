@@ -15,7 +15,15 @@ import numpy as np
 from veilfit.common.errors import AnalysisRefused
 from veilfit.data.harmonisation import Gap
 from veilfit.privacy.merging import is_small
-from veilfit.privacy.overlap import UNDECIDED, Pair, compared_pairs, own_pairs, undecided_pairs
+from veilfit.privacy.overlap import (
+    UNDECIDED,
+    OneSided,
+    Pair,
+    RowSet,
+    compared_pairs,
+    own_pairs,
+    undecided_pairs,
+)
 from veilfit.privacy.rules import GateCounts, require_usable_rows
 from veilfit.protocol import segments
 from veilfit.protocol.cohort_counts import CohortTotals
@@ -91,6 +99,8 @@ class Gate:
         found = compared_pairs(columns)
         for i in (i for i in self.waiting if models[i].compares_own_rows):
             found[i] += own_pairs(i, len(columns[i]))
+        for i in self.waiting if compared else ():
+            found[i] += [OneSided(RowSet(i, a), RowSet(i, b)) for a, b in models[i].nested_sets]
         return {i: pairs + undecided_pairs(pairs, counts.subsets) for i, pairs in found.items()}
 
     def _across_subsets(self, analysis: int) -> list[Pair]:
@@ -114,8 +124,17 @@ class Gate:
         sources = {self.study.index[own.name] for own in self.study.models[analysis].builds_on}
         own = {analysis, *sources}
         others = {other for pair in pairs if own & pair for other in pair - {analysis}}
-        others |= {analysis} if {analysis} in pairs else set()
+        if any(not isinstance(pair, OneSided) for pair in self._close_within(analysis)):
+            others.add(analysis)
         return sorted(others) if analysis in self.reduced else []
+
+    def had_rare_gaps(self, analysis: int) -> bool:
+        """Whether it left out rows whose missing values too few people share."""
+        return any(isinstance(pair, OneSided) for pair in self._close_within(analysis))
+
+    def _close_within(self, analysis: int) -> list[Pair]:
+        pairs = (pair for close in self.passes for pair in close)
+        return [pair for pair in pairs if pair[0].analysis == pair[1].analysis == analysis]
 
     def counts(self, rows: SiteRows) -> tuple[list[Slots], list[str]]:
         """A site's vector for each of `parts`, and what to tell its steward."""
@@ -232,4 +251,13 @@ class Gate:
                 passed[analysis] = replace(counts, left_out=counts.left_out + dropped)
             except AnalysisRefused as refusal:
                 refused[analysis] = refusal
+        for analysis in [index for index in totals if index in passed]:
+            model, index = self.study.models[analysis], self.study.index
+            try:
+                model.check_sources(
+                    {k: passed.get(index[s.name]) for k, s in model.sources.items()}
+                )
+            except AnalysisRefused as refusal:
+                refused[analysis] = refusal
+                del passed[analysis]
         return replace(self, waiting=[], passed=passed, refused=refused, reduced=frozenset(reduced))

@@ -62,6 +62,11 @@ class SiteKeys(Secret, frozen=True):
         """From the sites' own key."""
         return hmac.digest(self.sites, purpose, "sha256")
 
+    @property
+    def own_seed(self) -> bytes:
+        """Known elsewhere only to sites that could together take this one's masks off."""
+        return hmac.digest(b"".join([*self.before, *self.after]), b"own seed", "sha256")
+
 
 def fresh_keys() -> SiteKeys:
     return SiteKeys(x25519=os.urandom(32), ml_kem=os.urandom(64))

@@ -29,7 +29,7 @@ class SiteRows:
         plan, counts = study.plan, study.cohort_counts
         cohort = SiteCohort(plan, table, (name for model in study.models for name in model.columns))
         compares = sum(model.gated for model in study.models) > 1 or any(counts.twins)
-        compares |= any(model.compares_own_rows for model in study.models)
+        compares |= any(model.compares_own_rows or model.nested_sets for model in study.models)
         self._prepared = []
         for keys, model in zip(plan.analysis, study.models, strict=True):
             own = cohort.rows_of(keys)

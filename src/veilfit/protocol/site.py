@@ -266,6 +266,7 @@ class Site:
             site = SiteContext(
                 kept, self.signer.sender, len(self.study.sites), state.keys.derived(b"seed")
             )
+            site.own_seed = state.keys.own_seed
             site.sources = {source.name: self._memory_of(source.name) for source in model.builds_on}
             values = rounds.answer(model, self.rows[index].rows, queries, site)
             analyses[index] = replace(analyses[index], kept=site.memory)

@@ -121,6 +121,11 @@ class Model(Generic[Rows]):
         return []
 
     @property
+    def nested_sets(self) -> list[tuple[int, int]]:
+        """Pairs of those sets. The first's rows that the second lacks may not be a few people's."""
+        return []
+
+    @property
     def cautions(self) -> list[str]:
         """What a steward should know before approving, beyond what the sums open."""
         return []
@@ -156,6 +161,9 @@ class Model(Generic[Rows]):
     def pass_gate(self, sites: int, total: Slots) -> GateCounts:
         """Every party: apply the rules to the pooled counts, or raise AnalysisRefused."""
         raise NotImplementedError
+
+    def check_sources(self, counts: Mapping[str, GateCounts | None]) -> None:
+        """Every party: raises AnalysisRefused if a source's counts, by key, rule this one out."""
 
     def used_rows(self, rows: Rows) -> list[Ints]:
         """Where each set of `summed_columns` stands in the table. The first holds the others."""

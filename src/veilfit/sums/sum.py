@@ -41,6 +41,8 @@ class SiteContext:
     roster: int
     # The same at every site.
     seed: bytes
+    # This site's alone.
+    own_seed: bytes = b""
     notes: list[str] = field(default_factory=list)
     # Figures about this site's own rows, for its steward, by what they are.
     findings: dict[str, float] = field(default_factory=dict)

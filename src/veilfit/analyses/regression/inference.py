@@ -15,6 +15,21 @@ LEAST_CLUSTERS = 10
 _MOST_EXACT = 300
 
 
+class WaldTest(Test, dict=True):
+    """Outside the result, it keeps the estimates and their covariance, by which it is pooled."""
+
+    @property
+    def tested(self) -> tuple[Floats, Floats]:
+        return vars(self)["estimates"], vars(self)["covariance"]
+
+
+def barnard_rubin(share: Floats | float, imputations: int, complete_df: float) -> Floats:
+    """The degrees of freedom of a pooled estimate, with this share of its variance imputation's."""
+    share = np.maximum(share, 1e-4)
+    observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
+    return np.asarray(observed / (1 + observed * share * share / (imputations - 1)))
+
+
 def inverse(matrix: Floats) -> Floats:
     """The same at every site, unless that would be slow."""
     if len(matrix) <= _MOST_EXACT:
@@ -26,7 +41,7 @@ def inverse(matrix: Floats) -> Floats:
 
 
 # Final figures.
-def wald_table(estimates: Floats, errors: Floats, df: int | None) -> list[Estimate]:
+def wald_table(estimates: Floats, errors: Floats, df: float | None) -> list[Estimate]:
     """95% intervals and p-values: by Student's t if `df` is given, else normal. NaN is withheld."""
     with np.errstate(all="ignore"):
         below = -np.abs(estimates / errors)
@@ -56,8 +71,11 @@ def wald_test(beta: Floats, covariance: Floats, df_residual: int | None = None) 
     correlation, z = covariance / np.outer(errors, errors), beta / errors
     if len(z) and np.linalg.eigvalsh(correlation)[0] < 1e-12:
         return None
-    test = chi_squared(z @ inverse(correlation) @ z, len(beta))
-    if test and df_residual and (by_f := f_test(test, df_residual)):
+    if not (plain := chi_squared(z @ inverse(correlation) @ z, len(beta))):
+        return None
+    test = WaldTest(plain.chisq, plain.df, plain.p)
+    vars(test).update(estimates=beta, covariance=covariance)
+    if df_residual and (by_f := f_test(test, df_residual)):
         test.p, test.df_residual = by_f.p, df_residual
     return test
 

@@ -110,6 +110,10 @@ class RegressionResult(Result, kw_only=True):
     covariance: list[list[Figure]] | None = None
     # Intervals use Student's t on this many degrees of freedom, if it is given.
     t_df: int | None = None
+    # Of a pooled fit: the part of `covariance` that is between imputations, and the degrees of
+    # freedom without missing values.
+    between_covariance: list[list[Figure]] | None = None
+    complete_df: int | None = None
     se_type: str | None = None
     terms: list[TermColumns] | None = None
     # What has no estimate: see docs/regression.md.

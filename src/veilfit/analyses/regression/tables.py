@@ -16,6 +16,7 @@ _ERRORS = {
     "robust": "Standard errors are robust (sandwich).",
     "cluster": "Standard errors are robust and allow for clusters.",
 }
+POOLED_TESTS = "Tests are pooled over the imputations, and p is that of χ²/df in an F distribution."
 
 
 def fit_notes(view: CoefficientView[Any], result: RegressionResult) -> Iterator[str]:
@@ -36,6 +37,8 @@ def fit_notes(view: CoefficientView[Any], result: RegressionResult) -> Iterator[
         yield "Intervals are withheld."
     if result.se_type in _ERRORS and view.has_intervals:
         yield _ERRORS[result.se_type]
+    if result.pooled_imputations and view.has_intervals:
+        yield "FMI: the fraction of information that is missing."
     if result.r_squared is not None:
         name = "Apparent R²" if result.screened_from else "R²"
         yield f"{name} {result.r_squared:.3f}; residual SD {numbers.number(result.sigma)}."
@@ -72,7 +75,9 @@ def tests_table(view: CoefficientView[Any], result: RegressionResult) -> TextTab
             )
     if view.keys.get("intercepts") == "site":
         table.notes.append("Every test keeps the sites' intercepts, and tests the terms alone.")
-    if df := next((row["df_residual"] for row in table.records if "df_residual" in row), None):
+    if result.pooled_imputations:
+        table.notes.append(POOLED_TESTS)
+    elif df := next((row["df_residual"] for row in table.records if "df_residual" in row), None):
         table.notes.append(
             f"With clusters, p is that of χ²/df in the F distribution on df and {df:,} degrees "
             "of freedom."
