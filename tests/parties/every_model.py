@@ -61,6 +61,14 @@ _OF_COHORT = {
     "women": ("linear", "y ~ z", {"subset": 'sex == "F"'}),
     "men": ("linear", "y ~ z", {"subset": 'sex == "M"'}),
 }
+_WEIGHTED = {"weighted_by": "score"}
+_EXACT_ONLY |= {
+    "score": ("propensity", "sex ~ x + arm", {"max_weight": 2.2}),
+    "weighted table1": ("table1", "sex ~ z + arm", _WEIGHTED),
+    "weighted km": ("km", _SURVIVAL + "sex", _WEIGHTED | {"grid": _SHARED["grid"]}),
+    "weighted shared": ("cox", _SURVIVAL + "sex", _WEIGHTED | _SHARED),
+    "weighted logistic": ("logistic", "event ~ sex + z", _WEIGHTED | {"exposure": "sex"}),
+}
 _PLUGINS = {
     "probit": ("custom", "event ~ x + z", {"plugin": "probit"}),
     "network": ("fedavg", "event ~ x + z", {"plugin": "small-network", "rounds": 3}),

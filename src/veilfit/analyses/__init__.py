@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from veilfit.analyses.kind import Kind
+from veilfit.analyses.weighting import Weighted
+from veilfit.common.errors import PlanError
 from veilfit.display.view import Document, RefusedView, View
 from veilfit.plan import schema
 from veilfit.plan.cohort import with_derived_columns
@@ -42,6 +44,7 @@ MODELS = {
     "ordinal": _Registered("regression.families.ordinal"),
     "multinomial": _Registered("regression.families.multinomial"),
     "parametric": _Registered("regression.families.parametric"),
+    "propensity": _Registered("propensity.kind"),
     "km": _Registered("km.kind", "km.private"),
     "incidence": _Registered("incidence.kind"),
     "finegray": _Registered("regression.families.finegray"),
@@ -78,6 +81,8 @@ def _build(keys: AnalysisKeys, plan: Plan, sources: dict[str, Model[Any]]) -> Mo
         build = importlib.import_module(f"{__name__}.{registered.private}").build
     with blamed_on(keys):
         model = build(keys, plan)
+        if "weighted_by" in sources and not isinstance(model, Weighted):
+            raise PlanError(f"This {keys.model} model has no weighted form. Remove weighted_by.")
     model.sources = sources
     return model
 

@@ -10,6 +10,7 @@ from veilfit.analyses.km.result import AtTimes, Curve, KmResult
 from veilfit.display import causes, numbers, style, survival
 from veilfit.display.style import LINE_HEIGHT, Chart
 from veilfit.display.view import View
+from veilfit.display.weights import WeightedView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,13 +21,17 @@ MOST_BANDS = 4
 _MARGIN_COLUMNS = 20
 
 
-def survival_chart(view: View[Any], result: KmResult, tabulated: dict[str, AtTimes]) -> list[Chart]:
+def survival_chart(
+    view: WeightedView[Any], result: KmResult, tabulated: dict[str, AtTimes]
+) -> list[Chart]:
     # A withheld curve has no steps.
     curves = dict([pair for pair in result.curves.items() if pair[1].time][: survival.MOST_CURVES])
     caption = "Estimated survival" if view.private else "Kaplan-Meier estimate of survival"
+    caption = f"Weighted {caption}" if view.weights else caption
     caption += " with the other causes censored" * causes.censors_other_causes(view)
     caption += ", with pointwise 95% confidence bands" * _has_bands(curves)
     caption += ". Each number at risk is that of the time step which starts there."
+    caption += " It counts people, unweighted." * bool(view.weights)
     caption += survival.MERGED_CAPTION * result.merged
     if len(curves) < len(result.curves):
         caption += f" Of {len(result.curves)} groups, {len(curves)} are drawn."
@@ -39,7 +44,10 @@ def _has_bands(curves: dict[str, Curve]) -> bool:
 
 
 def _draw(
-    view: View[KmResult], curves: dict[str, Curve], tabulated: dict[str, AtTimes], axes: "Axes"
+    view: WeightedView[KmResult],
+    curves: dict[str, Curve],
+    tabulated: dict[str, AtTimes],
+    axes: "Axes",
 ) -> None:
     handles, longest = [], survival.longest_plain_step(view, view.result.merged)
     for index, curve in enumerate(curves.values()):
@@ -67,7 +75,7 @@ def _draw(
             np.interp(0.4 * end, c.time, np.array(c.survival, float)) for c in curves.values()
         )
         corner = (0.03, 0.04, "left") if lowest > 0.18 else (0.98, 0.92, "right")
-        said = f"Log-rank {numbers.p_clause(test.p)}"
+        said = f"{'Weighted log-rank' if view.weights else 'Log-rank'} {numbers.p_clause(test.p)}"
         axes.text(*corner[:2], said, ha=corner[2], transform=axes.transAxes)
     write_risk_table(view, curves, tabulated, axes)
 

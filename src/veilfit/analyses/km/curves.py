@@ -29,15 +29,20 @@ class Estimates(NamedTuple):
 
 def product_limit(at_risk: Floats, events: Floats) -> Floats:
     """Steps run along the last axis."""
-    return np.cumprod(1 - _ratio(events, at_risk), axis=-1, dtype=np.float64)
+    return np.cumprod(1 - ratio(events, at_risk), axis=-1, dtype=np.float64)
 
 
 def estimate(at_risk: Floats, events: Floats, added_variance: Floats | float = 0) -> Estimates:
-    """Greenwood's error, and a 95% band on the log scale. A curve at zero has neither."""
+    """With Greenwood's error."""
     survival = product_limit(at_risk, events)
-    greenwood = np.cumsum(_ratio(events, at_risk * (at_risk - events)))
+    greenwood = np.cumsum(ratio(events, at_risk * (at_risk - events)))
+    return with_band(survival, survival**2 * greenwood + added_variance)
+
+
+def with_band(survival: Floats, variance: Floats) -> Estimates:
+    """A 95% band on the log scale. A curve at zero has neither that nor an error."""
     alive = np.where(survival > 0, survival, np.nan)
-    se = np.sqrt(alive**2 * greenwood + added_variance)
+    se = np.sqrt(np.where(survival > 0, variance, np.nan))
     with np.errstate(over="ignore"):
         spread = np.exp(_Z * se / alive)
     return Estimates(survival, se, alive / spread, np.minimum(1, alive * spread))
@@ -45,7 +50,7 @@ def estimate(at_risk: Floats, events: Floats, added_variance: Floats | float = 0
 
 def excess_events(at_risk: Floats, events: Floats) -> Floats:
     """Observed less expected events in each group. The last axes are group, stratum and step."""
-    hazard = _ratio(events.sum(axis=-3, keepdims=True), at_risk.sum(axis=-3, keepdims=True))
+    hazard = ratio(events.sum(axis=-3, keepdims=True), at_risk.sum(axis=-3, keepdims=True))
     return np.asarray((events - at_risk * hazard).sum(axis=(-2, -1)))
 
 
@@ -54,9 +59,14 @@ def logrank(at_risk: Floats, events: Floats, added_variance: Floats | float = 0)
     excess = excess_events(at_risk, events)
     at_risk = at_risk.reshape(len(excess), -1)
     everyone, died = at_risk.sum(axis=0), events.sum(axis=0).ravel()
-    shares = _ratio(at_risk, everyone)
-    weighted = shares * _ratio(died * (everyone - died), everyone - 1)
+    shares = ratio(at_risk, everyone)
+    weighted = shares * ratio(died * (everyone - died), everyone - 1)
     variance = np.diag(weighted.sum(axis=1)) - weighted @ shares.T + added_variance
+    return chi_squared(excess, variance)
+
+
+def chi_squared(excess: Floats, variance: Floats) -> Test | None:
+    """On as many degrees of freedom as the variance has directions."""
     sizes, directions = np.linalg.eigh(variance)
     kept = sizes > 1e-10 * max(1, sizes[-1])
     if not (df := int(kept.sum())):
@@ -65,7 +75,7 @@ def logrank(at_risk: Floats, events: Floats, added_variance: Floats | float = 0)
     return Test(chisq, df, float(special.chdtrc(df, chisq)))
 
 
-def _ratio(top: Floats, bottom: Floats) -> Floats:
+def ratio(top: Floats, bottom: Floats) -> Floats:
     return np.asarray(top / np.where(bottom > 0, bottom, np.inf))
 
 

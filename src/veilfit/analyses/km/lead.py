@@ -1,6 +1,7 @@
 """The lead's half of exact Kaplan-Meier curves, which merges the steps that have small counts."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -79,13 +80,22 @@ def _life_table(model: KaplanMeier, tallies: Ints) -> LifeTable:
 
 
 def _curve(model: KaplanMeier, table: LifeTable, independent: bool) -> Curve:
-    """The estimates use every step, and are listed at the end of each merged one."""
     # One person's repeated events can outnumber those at risk.
-    events, least = np.minimum(table.events, table.at_risk), model.rules.min_cell
-    found = curves.estimate(table.at_risk.astype(float), events.astype(float))
+    counts = table.at_risk.astype(float), np.minimum(table.events, table.at_risk).astype(float)
+    found = curves.estimate(*counts)
     if not independent:
-        found = curves.Estimates(found.survival, *np.full((3, len(events)), np.nan))
-    ends, median = merged_steps(table, least, model.tabulated), found.median(model.grid.times)
+        found = curves.Estimates(found.survival, *np.full((3, len(table.events)), np.nan))
+    error = partial(restricted_mean.greenwood_error, *counts) if independent else lambda _: None
+    mean = restricted_mean.restricted_mean(*counts, model.grid.step, error)
+    ends = merged_steps(table, model.rules.min_cell, model.tabulated)
+    return listed_curve(model, table, found, mean, ends)
+
+
+def listed_curve(
+    model: KaplanMeier, table: LifeTable, found: curves.Estimates, mean: RestrictedMean, ends: Ints
+) -> Curve:
+    """The estimates use every step, and are listed at the `ends` of the merged ones."""
+    least, median = model.rules.min_cell, found.median(model.grid.times)
     if len(ends) < model.grid.steps:
         found = curves.Estimates(*np.round(found, MERGED_DECIMALS))
     at_start = table.at_risk[np.append(0, ends + 1)[:-1]].tolist()
@@ -98,12 +108,11 @@ def _curve(model: KaplanMeier, table: LifeTable, independent: bool) -> Curve:
         **found.listed(ends),
     )
     curve.at = curve.tabulated(model.grid.times[model.tabulated].tolist())
-    step, counts = model.grid.step, (table.at_risk.astype(float), events.astype(float))
-    curve.rmst = restricted_mean.restricted_mean(*counts, step, independent)
+    curve.rmst = mean
     if not len(ends):
         curve.rmst = RestrictedMean()
     elif len(ends) < model.grid.steps:
-        curve.rmst = restricted_mean.rounded(curve.rmst, curve, step, least)
+        curve.rmst = restricted_mean.rounded(mean, curve, model.grid.step, least)
     return curve
 
 

@@ -1,7 +1,7 @@
 """Restricted mean survival: the area under a curve up to the grid's end, as in R's survival."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, pairwise
 
 import numpy as np
@@ -17,16 +17,22 @@ _MARGIN = 8
 
 
 def restricted_mean(
-    at_risk: Floats, events: Floats, step: float, independent: bool
+    at_risk: Floats, events: Floats, step: float, error: Callable[[Floats], float | None]
 ) -> RestrictedMean:
-    """Null if the curve is unknown for part of the time, since nobody was at risk."""
+    """Null if the curve is unknown for part of the time, since nobody was at risk.
+
+    `error` gives the standard error, from the area to the right of each step's end.
+    """
     heights = np.append(1, curves.product_limit(at_risk, events)[:-1])
     if ((at_risk == 0) & (heights > 0))[:-1].any():
         return RestrictedMean()
-    area_after = step * (heights.sum() - heights.cumsum())
-    greenwood = events / np.where(at_risk > events, at_risk * (at_risk - events), np.inf)
-    se = math.sqrt(area_after**2 @ greenwood) if independent else None
+    se = error(step * (heights.sum() - heights.cumsum()))
     return RestrictedMean(*_with_limits(float(step * heights.sum()), se))
+
+
+def greenwood_error(at_risk: Floats, events: Floats, area_after: Floats) -> float:
+    greenwood = events / np.where(at_risk > events, at_risk * (at_risk - events), np.inf)
+    return math.sqrt(area_after**2 @ greenwood)
 
 
 def rounded(mean: RestrictedMean, curve: Curve, step: float, min_cell: int) -> RestrictedMean:

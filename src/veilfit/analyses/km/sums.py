@@ -87,7 +87,8 @@ class KaplanMeier(CurveModel):
     def __init__(self, keys: KmKeys, plan: Plan) -> None:
         super().__init__(keys, plan)
         for other in plan.analysis:
-            twin = other.model_copy(update={"name": keys.name, "times": keys.times})
+            free = {"name": keys.name, "times": keys.times, "weighted_by": keys.weighted_by}
+            twin = other.model_copy(update=free)
             if (
                 twin == keys
                 and getattr(other, "times", None) != keys.times

@@ -13,7 +13,8 @@ from veilfit.display.numbers import WITHHELD
 from veilfit.display.result import UNSET
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
-from veilfit.display.view import View, by_row
+from veilfit.display.view import by_row
+from veilfit.display.weights import WeightedView
 from veilfit.plan.grid import round_multiples
 
 if TYPE_CHECKING:
@@ -22,31 +23,45 @@ if TYPE_CHECKING:
 _STEP_KEYS = ("time", "at_risk", "events", "survival", "se", "lower", "upper")
 
 
-class KmView(View[KmResult]):
+class KmView(WeightedView[KmResult]):
     title, result_type = "Kaplan-Meier estimate", KmResult
     disclosure = (
         "Merging time steps protects the result alone. The lead has opened the count of every step."
     )
 
+    @property
+    def test_name(self) -> str:
+        return "weighted log-rank test" if self.weights else "log-rank test"
+
     def particulars(self) -> list[str]:
-        return ["with the other causes censored"] * causes.censors_other_causes(self)
+        found = ["with the other causes censored"] * causes.censors_other_causes(self)
+        return found + [f"weighted by {self.weights}"] * bool(self.weights)
 
     def sample_note(self) -> str:
-        return " ".join(filter(None, [super().sample_note(), *causes.curve_notes(self)]))
+        counts = "Counts are of people, unweighted." if self.weights else None
+        return " ".join(filter(None, [super().sample_note(), counts, *causes.curve_notes(self)]))
 
     def sentences(self) -> Iterator[str]:
         result = self.result
         if self.private:
             yield f"Survival was estimated from noisy counts, by the {result.method}."
+        elif self.weights:
+            yield (
+                f"Survival was estimated by the Kaplan-Meier method with {self.weights}, and its "
+                "robust (infinitesimal jackknife) variance, which takes the weights as known."
+            )
         else:
             yield "Survival was estimated by the Kaplan-Meier method, with Greenwood's variance."
         yield from causes.sentences(self)
         if result.logrank:
-            yield f"Groups were compared by the log-rank test{self._strata_clause}."
+            robust = " (the robust score test of a Cox model)" * bool(self.weights)
+            yield f"Groups were compared by the {self.test_name}{robust}{self._strata_clause}."
         yield from restricted_mean_view.sentences(self)
         yield survival.grid_sentence(self)
         if result.merged:
             yield f"Steps with counts below {self.min_cell} were merged in the curves."
+            if self.weights:
+                yield "People in such steps took the mean weight of those merged with them."
         if result.late_entrants_left_out is not UNSET:
             yield survival.LATE_ENTRANTS
 
@@ -115,8 +130,8 @@ class KmView(View[KmResult]):
             table.notes[0] += " NR: not reached by the end of the curve."
         if (test := self.result.logrank) and test.chisq is not None:
             table.notes.append(
-                f"Log-rank test{self._strata_clause}: χ² = {numbers.fixed(test.chisq, 2)} on "
-                f"{test.df} df, {numbers.p_clause(test.p)}."
+                f"{self.test_name.capitalize()}{self._strata_clause}: χ² = "
+                f"{numbers.fixed(test.chisq, 2)} on {test.df} df, {numbers.p_clause(test.p)}."
             )
         return table
 

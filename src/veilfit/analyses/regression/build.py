@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from veilfit.analyses.kind import Kind
-from veilfit.analyses.regression import site_intercepts
+from veilfit.analyses.regression import site_intercepts, weighted
 from veilfit.analyses.regression.by_site.lead import with_site_estimates
 from veilfit.analyses.regression.effects.sums import Predictions
 from veilfit.analyses.regression.exposure import require_exposure
@@ -28,20 +28,30 @@ def family_kind(
     keys: type[RegressionKeys],
     family: Callable[[Any, Dictionary], Family],
     view: type[RegressionView[Any]],
+    model: type[Regression] = Regression,
 ) -> Kind:
-    return Kind(keys, partial(_build, family), view)
+    return Kind(keys, partial(_build, family, kind=model), view)
 
 
 def _build(
-    make: Callable[[Any, Dictionary], Family], keys: RegressionKeys, plan: Plan
+    make: Callable[[Any, Dictionary], Family],
+    keys: RegressionKeys,
+    plan: Plan,
+    kind: type[Regression],
 ) -> Regression:
     if keys.by_site:
         return with_site_estimates(partial(_build_pooled, make, plan=plan), keys, plan)
-    return _build_pooled(make, keys, plan)
+    if keys.weighted_by is not None:
+        weighted.require_keys(keys)
+        kind = weighted.WeightedRegression
+    return _build_pooled(make, keys, plan, kind)
 
 
 def _build_pooled(
-    make: Callable[[Any, Dictionary], Family], keys: RegressionKeys, plan: Plan
+    make: Callable[[Any, Dictionary], Family],
+    keys: RegressionKeys,
+    plan: Plan,
+    kind: type[Regression] = Regression,
 ) -> Regression:
     family = make(keys, plan.columns)
     if keys.exposure is not None:
@@ -64,4 +74,4 @@ def _build_pooled(
         model = Subgrouped(keys, plan, family, partial(_build_pooled, make, plan=plan))
         halves = [*sums, ArmCounts, in_refit(model)], partial(with_subgroups, partial(lead, family))
         return model.with_halves(*halves)
-    return Regression(keys, plan, family).with_halves(sums, partial(lead, family))
+    return kind(keys, plan, family).with_halves(sums, partial(lead, family))

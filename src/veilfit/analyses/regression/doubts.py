@@ -25,7 +25,8 @@ def doubts(model: Regression, result: RegressionResult, references: dict[int, in
             "These terms were screened on the same rows. Intervals and tests would ignore that "
             "choice, so they are withheld, and the estimates tend to be too large."
         )
-    compares = model.has_tests and model.likelihood.compares_fits and not keys.cluster
+    compares = model.has_tests and model.likelihood.compares_fits
+    compares &= not (keys.cluster or keys.weighted_by)
     if result.term_tests and compares and not model.refits_terms:
         found.append(
             "Terms have Wald tests only: refitting without each would be too much to send."

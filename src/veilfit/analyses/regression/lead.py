@@ -113,7 +113,8 @@ def _without_aliased(
     information = None
     if solution.curvature and not model.keys.penalized:
         information = solution.curvature.hessian[np.ix_(free, free)]
-    pseudo = bool(model.keys.cluster or fitter.pooled.average("fractional weight"))
+    keys = model.keys
+    pseudo = bool(keys.cluster or keys.weighted_by or fitter.pooled.average("fractional weight"))
     return Fit(
         replace(objective, basis=objective.basis.subset(kept)),
         fitter.pooled,

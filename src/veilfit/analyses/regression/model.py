@@ -65,7 +65,9 @@ class Likelihood:
 
     def __init__(self, keys: Any, layout: Layout) -> None:
         self.keys, self.layout = keys, layout
-        self.weighted = bool(keys.weights or layout.trials)
+        # A score's weights stand for no trials, and its own analysis judges their spread.
+        self.has_own_weights = bool(keys.weights or layout.trials)
+        self.weighted = self.has_own_weights or keys.weighted_by is not None
 
     def check(self, design: Design, table: Table) -> None:
         """Rejects the rows whose outcome it cannot take."""
@@ -80,7 +82,7 @@ class Likelihood:
 
     def guarded_summaries(self) -> list[str]:
         """Those that a few people must not dominate, any more than a term."""
-        return ["weight"] * self.weighted
+        return ["weight"] * self.has_own_weights
 
     def terms(self, rows: Block, eta: Floats, extra: Floats) -> RowTerms:
         """Unweighted. `eta` has a row for each linear predictor, without the offset."""
@@ -165,7 +167,9 @@ class Regression(FormulaModel[Sample]):
         """Whether the model is fitted without each wide term, for its likelihood-ratio test."""
         slots = len(self.wide_terms) * triangle_size(self.most_parameters + 1)
         compares = self.has_tests and self.likelihood.compares_fits
-        return compares and not self.keys.cluster and slots <= ROUND_SLOTS
+        return (
+            compares and not (self.keys.cluster or self.keys.weighted_by) and slots <= ROUND_SLOTS
+        )
 
     @property
     def most_fits(self) -> int:

@@ -24,6 +24,7 @@ from veilfit.display.result import Result
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
 from veilfit.display.view import by_row
+from veilfit.display.weights import TAKEN_AS_KNOWN, WeightedView
 from veilfit.plan.layout import INTERCEPT
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ R = TypeVar("R", bound=RegressionResult)
 _ERRORS = {"model": "model-based", "robust": "robust (HC0)", "cluster": "cluster-robust (HC0)"}
 
 
-class RegressionView(CoefficientView[R]):
+class RegressionView(WeightedView[R], CoefficientView[R]):
     result_type: ClassVar[type[Result]] = RegressionResult
 
     def mean(self, eta: Any) -> Any:
@@ -116,8 +117,9 @@ class RegressionView(CoefficientView[R]):
             found.append(f"as a {method}" if method.endswith("model") else f"by {method}")
         if self.keys.get("intercepts") == "site":
             found.append("with an intercept for each site")
-        weights = self.keys.get("weights")
-        return [*found, f"weighted by {self.labels.bare(weights)}"] if weights else found
+        column = self.keys.get("weights")
+        weights = self.labels.bare(column) if column else self.weights
+        return [*found, f"weighted by {weights}"] if weights else found
 
     def reasons_left_out(self) -> list[str]:
         weighted = self.keys.get("weights") or self.result.trials
@@ -147,6 +149,7 @@ class RegressionView(CoefficientView[R]):
             yield "Estimates that the privacy noise left unreliable were withheld."
         if self.has_intervals:
             yield self._interval_sentence()
+            yield from [TAKEN_AS_KNOWN] * bool(self.weights)
         yield from effects.sentences(self, result)
         yield from subgroups.sentences(self)
         yield from site_sentences(self)

@@ -11,7 +11,7 @@ from veilfit.analyses.regression.result import AdmmTrace, RegressionResult, Test
 from veilfit.analyses.regression.sample import Basis
 from veilfit.common.arrays import Bools, Floats, Ints
 from veilfit.common.errors import listing
-from veilfit.display.result import Estimate, Figure
+from veilfit.display.result import UNSET, Estimate, Figure
 from veilfit.numerics import exact
 from veilfit.sums import moments
 
@@ -64,6 +64,9 @@ class WriteUp:
                 self.model.names[t]: float(self.fit.pooled.mean[t]) for t in constant
             }
             self._write_tested()
+        if keys.weighted_by:
+            # A score's weights make no likelihood.
+            result.loglik = result.deviance = result.null_deviance = result.aic = UNSET
         if self.validated:
             result.cv, result.l1 = self.validated.curve, self.validated.curve.chosen
             result.path = self._paths([fit.theta for fit in self.validated.path])

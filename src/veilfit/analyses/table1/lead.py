@@ -24,11 +24,8 @@ from veilfit.sums.moments import PooledMoments
 def lead(model: Table1, inputs: Inputs) -> Lead[Table1Result]:
     found: dict[int, Summary] = {}
     if model.numbers:
-        total = yield from ask(Tabulate())
-        found = _levels(model, model.tied_levels, total.levels)
-        found |= {index: _number(model, index, total) for index in model.numbers}
-        _withhold_linked(model, found)
-        yield from _find_moments(model, found)
+        found = tabulated(model, (yield from ask(Tabulate())))
+        yield from find_moments(model, found)
         yield from _find_quartiles(model, found)
     if model.other_levels:
         others = _levels(model, model.other_levels, (yield from ask(CountLevels())))
@@ -50,6 +47,14 @@ def lead(model: Table1, inputs: Inputs) -> Lead[Table1Result]:
         variables=variables,
         warnings=_warnings(model, summaries, variables),
     )
+
+
+def tabulated(model: Table1, total: Tabulate.Total) -> dict[int, Summary]:
+    """The numbers, and the levels that are tied to them."""
+    found = _levels(model, model.tied_levels, total.levels)
+    found |= {index: _number(model, index, total) for index in model.numbers}
+    _withhold_linked(model, found)
+    return found
 
 
 def _levels(model: Table1, which: list[int], counts: Ints) -> dict[int, Summary]:
@@ -112,7 +117,7 @@ def _withhold_linked(model: Table1, summaries: dict[int, Summary]) -> None:
             guarded.append((columns, summary))
 
 
-def _find_moments(model: Table1, summaries: dict[int, Summary]) -> Lead[None]:
+def find_moments(model: Table1, summaries: dict[int, Summary]) -> Lead[None]:
     shown = {index: _shown(model, index, summaries[index]) for index in model.numbers}
     # The last block serves only to complete the overall column.
     wanted = [

@@ -29,6 +29,8 @@ MAX_CELLS = 20_000
 
 
 class Table1Keys(GroupedKeys):
+    weighted_by: str | None = None
+
     def grouped_by(self) -> list[Node]:
         return [self.expanded.response] if self.expanded.response else []
 

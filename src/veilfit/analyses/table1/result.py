@@ -26,6 +26,8 @@ class LevelsCell(msgspec.Struct):
     counts: dict[str, int | None]
     percent: dict[str, Figure]
     noise_sd: Maybe[dict[str, float]] = UNSET
+    # With weights: each level's summed weights, from which `percent` then comes.
+    weighted: Maybe[dict[str, Figure]] = UNSET
 
 
 class Described(msgspec.Struct, tag_field="kind", kw_only=True):
@@ -58,5 +60,6 @@ class Levels(Described, tag="levels", kw_only=True):
 class Table1Result(Result, kw_only=True):
     by: str | None
     groups: dict[str, int | None]
+    weighted_n: dict[str, float] | None = None
     noise_sd: dict[str, float] | None = None
     variables: dict[str, Number | Levels]

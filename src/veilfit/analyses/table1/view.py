@@ -13,13 +13,13 @@ from veilfit.display import numbers
 from veilfit.display.numbers import WITHHELD
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
-from veilfit.display.view import View
+from veilfit.display.weights import WeightedView
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Table1View(View[Table1Result]):
+class Table1View(WeightedView[Table1Result]):
     title, result_type = "Baseline characteristics", Table1Result
     disclosure = (
         "Withholding small cells protects the result alone. The lead has opened the count of "
@@ -34,12 +34,19 @@ class Table1View(View[Table1Result]):
 
     def sample_note(self) -> str | None:
         """The table's header gives the sizes."""
-        return None
+        return f"Weighted by {self.weights}." if self.weights else None
+
+    def particulars(self) -> list[str]:
+        return [f"weighted by {self.weights}"] * bool(self.weights)
 
     def sentences(self) -> Iterator[str]:
         by, variables = self.result.by, self.result.variables.values()
-        yield f"Characteristics were summarised{f' by {self.labels.bare(by)}' if by else ''}."
-        if any(isinstance(found, Number) for found in variables):
+        how = f" by {self.labels.bare(by)}" if by else ""
+        how += f", with {self.weights}" * bool(self.weights)
+        yield f"Characteristics were summarised{how}."
+        if self.weights:
+            yield "Numbers are given as weighted mean (SD), and levels as summed weights (%)."
+        elif any(isinstance(found, Number) for found in variables):
             yield "Numbers are given as mean (SD), and as median and quartiles from pooled counts."
         if any(found.smd is not None for found in variables):
             yield "Groups were compared by standardised mean differences."
@@ -50,23 +57,27 @@ class Table1View(View[Table1Result]):
         return super().summary().set_index(["statistic", "level"], append=True).astype(float)
 
 
-def _table(view: View[Table1Result]) -> TextTable:
+def _table(view: WeightedView[Table1Result]) -> TextTable:
     result, labels = view.result, view.labels
-    by, groups = result.by, result.groups
+    by, groups, weighted = result.by, result.groups, result.weighted_n
     header = ["Characteristic"]
     for group, size in groups.items():
         name = "Overall" if group == ALL else labels.group(by or "", group)
-        header.append(f"{name} ({_size(view, size)})")
+        weight = f", weighted {numbers.count(weighted[group])}" if weighted else ""
+        header.append(f"{name} ({_size(view, size)}{weight})")
     title = f"Characteristics by {labels.bare(by)}" if by else "Characteristics"
+    title += ", weighted" * bool(weighted)
     compared = any(found.difference is not None for found in result.variables.values())
     table = TextTable(header + ["SMD"] * compared, [], key="table1", title=title)
     table.records.append({"variable": "", "statistic": "n", "level": ""} | _by_group(groups))
+    if weighted:
+        table.records.append(table.records[0] | {"statistic": "weighted_n"} | _by_group(weighted))
     for name, found in result.variables.items():
         smd = [_difference_cell(found)] if compared else []
         table.add(labels.column(name), *[""] * len(groups), *smd)
         cells = found.groups
         rows = (
-            _number_rows(found.groups)
+            _number_rows(found.groups, with_medians=not weighted)
             if isinstance(found, Number)
             else _level_rows(view, name, found)
         )
@@ -74,7 +85,7 @@ def _table(view: View[Table1Result]) -> TextTable:
             table.add(*row, indent=True)
         if any(cell.missing != 0 for cell in cells.values()):
             missing = (numbers.count(cell.missing) for cell in cells.values())
-            table.add("Missing", *missing, indent=True)
+            table.add("Missing" + " (people)" * bool(weighted), *missing, indent=True)
         table.records.extend(_variable_records(name, found))
     table.notes.extend(_table1_notes(view, table))
     return table
@@ -85,10 +96,11 @@ def _difference_cell(variable: Number | Levels) -> str:
         return "infinite" if smd == math.inf else numbers.fixed(smd, 2)
     if isinstance(variable, Number):
         return WITHHELD * any(cell.sd is None and cell.n != 0 for cell in variable.groups.values())
-    return WITHHELD * any(None in cell.counts.values() for cell in variable.groups.values())
+    shown = (cell.weighted or cell.counts for cell in variable.groups.values())
+    return WITHHELD * any(None in sizes.values() for sizes in shown)
 
 
-def _size(view: View[Table1Result], size: float | None) -> str:
+def _size(view: WeightedView[Table1Result], size: float | None) -> str:
     sign = "" if size is None else "≈ " if view.private else "= "
     return f"N {sign}{numbers.count(size)}"
 
@@ -99,7 +111,7 @@ def _decimals(cells: dict[str, NumberCell]) -> int:
     return numbers.decimals_for(spread / 3, 2)
 
 
-def _number_rows(cells: dict[str, NumberCell]) -> Iterator[list[str]]:
+def _number_rows(cells: dict[str, NumberCell], with_medians: bool) -> Iterator[list[str]]:
     decimals = _decimals(cells)
 
     def shown(cell: NumberCell, form: str, *keys: str) -> str:
@@ -112,14 +124,15 @@ def _number_rows(cells: dict[str, NumberCell]) -> Iterator[list[str]]:
 
     yield ["Mean (SD)", *(shown(cell, "{} ({})", "mean", "sd") for cell in cells.values())]
     quartiles = (shown(cell, "{} ({}, {})", "median", "q1", "q3") for cell in cells.values())
-    yield ["Median (Q1, Q3)", *quartiles]
+    if with_medians:
+        yield ["Median (Q1, Q3)", *quartiles]
 
 
-def _level_rows(view: View[Table1Result], name: str, found: Levels) -> Iterator[list[str]]:
+def _level_rows(view: WeightedView[Table1Result], name: str, found: Levels) -> Iterator[list[str]]:
     for level in found.levels:
         row = [view.labels.level(name, level)]
         for cell in found.groups.values():
-            size, share = cell.counts[level], cell.percent[level]
+            size, share = (cell.weighted or cell.counts)[level], cell.percent[level]
             bracket = "" if size is None or share is None else f" ({numbers.percent(share)})"
             row.append(numbers.count(size) + bracket)
         yield row
@@ -136,8 +149,9 @@ def _variable_records(name: str, found: Number | Levels) -> Iterator[Record]:
 
     cells = msgspec.to_builtins(found.groups)
     for level in found.levels if isinstance(found, Levels) else ():
-        for statistic, key in (("count", "counts"), ("percent", "percent")):
-            yield record(statistic, {g: cell[key][level] for g, cell in cells.items()}, level)
+        for statistic, key in (("count", "counts"), ("weighted",) * 2, ("percent",) * 2):
+            if key in cells[ALL]:
+                yield record(statistic, {g: cell[key][level] for g, cell in cells.items()}, level)
     for key in ("n", "mean", "sd", "median", "q1", "q3", "missing"):
         if key in cells[ALL]:
             yield record(key, {group: cell[key] for group, cell in cells.items()})
@@ -145,11 +159,12 @@ def _variable_records(name: str, found: Number | Levels) -> Iterator[Record]:
         yield record("smd", {ALL: found.difference})
 
 
-def _table1_notes(view: View[Table1Result], table: TextTable) -> Iterator[str]:
+def _table1_notes(view: WeightedView[Table1Result], table: TextTable) -> Iterator[str]:
     every = view.result.variables
     variables = {name: found for name, found in every.items() if isinstance(found, Number)}
     if len(variables) < len(every):
-        yield "Levels show n (%), of the rows where the value is known."
+        size = "weighted n" if view.weights else "n"
+        yield f"Levels show {size} (%), of the rows where the value is known."
     steps = [
         f"{found.resolution:.3g} for {view.labels.bare(name)}"
         for name, found in variables.items()
@@ -157,7 +172,7 @@ def _table1_notes(view: View[Table1Result], table: TextTable) -> Iterator[str]:
     ]
     if steps:
         yield f"Medians and quartiles have a resolution of {listing(steps, 12)}."
-    elif variables:
+    elif variables and not view.weights:
         yield "Medians and quartiles have a resolution finer than the digits shown."
     rounded = [
         f"{found.rounding:g} for {view.labels.bare(name)}"
@@ -183,11 +198,13 @@ def _table1_notes(view: View[Table1Result], table: TextTable) -> Iterator[str]:
         )
     if table.header[-1] == "SMD":
         pairs = ", averaged over pairs of groups" * (len(view.result.groups) > 3)
-        yield f"SMD: absolute standardised mean difference{pairs}."
+        weighted = ", from the weighted means and SDs" * bool(view.weights)
+        yield f"SMD: absolute standardised mean difference{weighted}{pairs}."
     if any(WITHHELD in cell for row in (table.header, *table.rows) for cell in row[1:]):
         small = (
             "a count below min_cell, a figure from which one could be worked out, or a quartile "
             "with fewer people than that on one side"
         )
+        small = "it would show the weight of fewer than min_cell people" if view.weights else small
         swamped = "a figure that noise or clipping would swamp"
         yield f"Withheld: {swamped if view.private else small}."

@@ -36,7 +36,7 @@ class MergedGrid(NamedTuple):
 
 
 def merge_steps(
-    strata: list[str], steps: int, min_cell: int, clustered: bool, late_entry: bool
+    strata: list[str], steps: int, min_cell: int, clustered: bool, late_entry: bool, by_arm: bool
 ) -> Lead[MergedGrid]:
     """`steps` counts time zero too."""
     marks = np.full((len(strata), steps), QUIET_END)
@@ -45,11 +45,17 @@ def merge_steps(
         if total.loses_events:
             raise lost_events_refusal(clustered, merged=recount > 0)
         counts = total.people.reshape(-1, *marks.shape)
-        # Nothing is opened of a step without events, so its survivors need no guard.
-        counts[3:] *= counts[0] > 0
+        if not by_arm:
+            # Nothing is opened of a step without events, so its survivors need no guard.
+            counts[3:] *= counts[0] > 0
+        elif min_cell > 1:
+            # As in weighted curves, whose blocks then lie within these steps.
+            marks[:, 0] = INSIDE
+            counts[..., 1] += counts[..., 0]
+            counts[..., 0] = 0
         settled = not is_small(counts, min_cell).any()
         for stratum, name in enumerate(strata):
-            marks[stratum] = _merged(marks[stratum], counts[:, stratum], min_cell, name)
+            marks[stratum] = _merged(marks[stratum], counts[:, stratum], min_cell, name, by_arm)
         # Counts of plain rows add up, so they need not be counted again.
         if settled or not (clustered or late_entry):
             last_steps = np.where(counts[:2].any(axis=0), np.arange(steps), -1).max(axis=1)
@@ -60,13 +66,15 @@ def merge_steps(
     )
 
 
-def _merged(marks: Ints, counts: Ints, min_cell: int, stratum: str) -> Ints:
+def _merged(marks: Ints, counts: Ints, min_cell: int, stratum: str, by_arm: bool) -> Ints:
     places, events = np.flatnonzero(marks != INSIDE), counts[0].cumsum()
     ends = places[run_ends(counts[:, places], min_cell)]
     if not len(ends):
         where, few_events = f" in {stratum}" if stratum else "", is_small(events[-1], min_cell)
         what = "have an event" if few_events else "have no event"
         way_on = "Merge strata" if few_events else 'Set ties = "breslow"'
+        if by_arm:
+            what, way_on = "of one arm have an event, or have none", "Move the grid's end"
         raise AnalysisRefused(
             f"Fewer than min_cell = {min_cell} people{where} {what}, so a shared baseline's totals "
             f'would show them. {way_on}, or use baseline = "site".'

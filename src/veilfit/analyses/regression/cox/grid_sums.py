@@ -77,12 +77,16 @@ def _admit_grid(model: Regression, basis: Basis, fold: int | None, asked: Memory
 
 def _sizes(model: Regression) -> Sizes:
     groups = groups_of(model)
-    sizes = {"groups": groups.groups, "risk sums": groups.slots, "kinds": 4 if groups.efron else 2}
+    kinds = 6 if model.keys.weighted_by else 4 if groups.efron else 2
+    sizes = {"groups": groups.groups, "risk sums": groups.slots, "kinds": kinds}
     return sizes | {"means": groups.groups + groups.slots}
 
 
 class CountSteps(Sum[StepCounts], frozen=True):
-    opens = "for each step of the grid, how many people have an event, and how many leave or enter"
+    opens = (
+        "for each step of the grid, how many people have an event, and how many leave or enter "
+        "(with weighted_by, in each arm)"
+    )
     total = StepCounts
     marks: Annotated[Ints, Counts("groups")]
 

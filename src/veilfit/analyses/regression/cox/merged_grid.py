@@ -37,14 +37,18 @@ def count_steps(design: Design, rows: FollowUp, shape: tuple[int, int], efron: b
     """For each step, the people behind its totals and behind their differences from the next.
 
     Those are the people with an event, and those who leave, enter or change their terms. Efron's
-    method also sums the events apart, which adds the same two without the events' rows.
+    method also sums the events apart, which adds the same two without the events' rows. With a
+    score's weights, each arm's events and censored rows follow in their place.
     """
     cells, first = shape[0] * shape[1], design.strata * shape[1]
     leaves = np.where(rows.at_risk, first + rows.stop, -1)
     enters = np.where(rows.at_risk & (rows.start != ALWAYS), first + rows.start, -1)
     with_event = np.where(rows.events > 0, leaves, -1)
     counts = [count_people(with_event, cells, rows.person), _changes(design, leaves, enters, cells)]
-    if efron:
+    if (arms := design.roles.get("arm")) is not None:
+        exits = with_event, np.where(rows.events > 0, -1, leaves)
+        counts += [count_people(own[arms == arm], cells, None) for arm in (0, 1) for own in exits]
+    elif efron:
         joined = np.where(rows.at_risk, first + rows.start + 1, -1)
         change = count_people(joined, cells + 1, None) - count_people(
             np.where(rows.at_risk, leaves + 1, -1), cells + 1, None

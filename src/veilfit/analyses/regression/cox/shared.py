@@ -63,6 +63,7 @@ class SharedCox(Cox):
             pooled.min_cell,
             clustered=bool(self.keys.cluster),
             late_entry="start" in self.layout.responses,
+            by_arm=self.keys.weighted_by is not None,
         )
         basis = basis.but(fixed=grid.marks.ravel().astype(np.float64))
         totals = yield from ask(grid_sums.RiskSetTotals(basis))

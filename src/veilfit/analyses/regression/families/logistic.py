@@ -35,13 +35,13 @@ class Logistic(Family):
     def __init__(self, keys: LogisticKeys, dictionary: Dictionary) -> None:
         super().__init__(keys, dictionary)
         self.outcome = self.layout.responses["y"]
-        self.other_sums = (FitTotals,) * self.weighted + firth.sums(keys, keys.firth)
+        self.other_sums = (FitTotals,) * self.has_own_weights + firth.sums(keys, keys.firth)
         self.compares_fits = not keys.firth
 
     def check(self, design: Design, table: Table) -> None:
         y, name = design.responses["y"], self.outcome.name
         # With weights, the outcome may be the share of successes in that many trials.
-        if (odd := (y < 0) | (y > 1) if self.weighted else (y != 0) & (y != 1)).any():
+        if (odd := (y < 0) | (y > 1) if self.has_own_weights else (y != 0) & (y != 1)).any():
             problem = (
                 f"the outcome {name} is {y[odd][0]:g}, not 0 or 1. Say which value is the event, "
                 f"as in I({name} == {y[odd][0]:g}) ~. A share needs its trials as weights."
@@ -52,7 +52,7 @@ class Logistic(Family):
     def summaries(self) -> Summaries:
         shares: Summaries = {"share": lambda rows: np.sign(rows.responses["y"] % 1)}
         found = super().summaries() | {"outcome": glm.weighted_outcome}
-        return found | shares if self.weighted else found
+        return found | shares if self.has_own_weights else found
 
     def terms(self, rows: Block, eta: Floats, extra: Floats) -> RowTerms:
         """Half the deviance. It is worked from the rarer outcome, which keeps its precision."""
@@ -61,7 +61,7 @@ class Logistic(Family):
         likelier = 1 / (1 + odds)
         rarer, miss = odds * likelier, ~np.signbit(log_odds) - y
         loss = np.log1p(odds) + miss * log_odds
-        if self.weighted:
+        if self.has_own_weights:
             loss -= special.entr(y) + special.entr(1 - y)
         return RowTerms.of_one(loss, miss - np.copysign(rarer, log_odds), rarer * likelier)
 
@@ -91,7 +91,7 @@ class Logistic(Family):
     def conclude(self, fit: Fit, result: Any) -> Lead[None]:
         if self.keys.firth:
             yield from firth.conclude(fit, result)
-        loglik = (yield from fit.totals())["loglik"] if self.weighted else -fit.loss
+        loglik = (yield from fit.totals())["loglik"] if self.has_own_weights else -fit.loss
         glm.write_deviances(fit, result, loglik)
         result.events = fit.pooled.counts.events
         if self.layout.trials or fit.pooled.average("share"):

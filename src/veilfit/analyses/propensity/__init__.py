@@ -1,0 +1,1 @@
+"""Propensity scores, and the weights that other analyses take from them."""

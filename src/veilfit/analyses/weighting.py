@@ -1,0 +1,182 @@
+"""What every analysis with `weighted_by` shares: its rows, and where their weights come from.
+
+A person's weight and the score's coefficients together give their covariates. So no weighted total
+may cover a few people, nor a few of either arm: the exposed of an ATT all have the known weight 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
+
+from veilfit.common.arrays import Floats, Ints
+from veilfit.common.errors import PlanError
+from veilfit.data.subset import without_rows
+from veilfit.data.table import Table
+from veilfit.plan.formula import columns_of
+from veilfit.plan.keys import AnalysisKeys, FormulaKeys
+from veilfit.plan.schema import Plan
+from veilfit.privacy.rules import GateCounts
+from veilfit.sealing import fixed
+from veilfit.sealing.fixed import Slots
+from veilfit.sums import Memory, Model, SiteContext, Sum
+
+# In the order of the exposure's values, 0 and 1.
+ARMS = ("unexposed", "exposed")
+
+
+class Weights(NamedTuple):
+    """Of each row."""
+
+    weight: Floats
+    arm: Ints
+
+
+class Source(Protocol):
+    """A propensity analysis, as those that it weights see it."""
+
+    name: str
+    exposure: str
+
+    def prepare(self, table: Table) -> Any: ...
+    def why_empty(self, rows: Any) -> list[str]: ...
+    def weights(self, rows: Any, asked: Memory) -> Weights: ...
+
+
+@dataclass(eq=False)
+class ScoredRows:
+    # The source's rows, and the analysis's own. Positions in the second are places in the first.
+    scored: Any
+    own: Any
+    # The last that `rows_for` gave, and the coefficients that they are for.
+    weighted: tuple[list[bytes], Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.own)
+
+
+class Weighted(Model[Any]):
+    """Stands before a model among a class's bases, and keeps it to the rows that have a score."""
+
+    @property
+    def propensity(self) -> Source:
+        return cast(Source, self.sources["weighted_by"])
+
+    def with_weights(self, rows: Any, weights: Weights) -> Any:
+        """The model's own rows, as its sums take them."""
+        raise NotImplementedError
+
+    def prepare(self, table: Table) -> ScoredRows:
+        scored = self.propensity.prepare(table)
+        if scored.design.left_out:
+            table = without_rows(table, np.delete(np.arange(table.row_count), scored.design.rows))
+        return ScoredRows(scored, super().prepare(table))
+
+    def rows_for(self, query: Sum[Any], rows: ScoredRows, site: SiteContext) -> Any:
+        asked = site.sources[self.propensity.name].asked
+        key = [values.tobytes() for values in asked.values()]
+        if rows.weighted is None or rows.weighted[0] != key:
+            places = super().used_rows(rows.own)[0]
+            weight, arm = self.propensity.weights(rows.scored, asked)
+            rows.weighted = key, self.with_weights(rows.own, Weights(weight[places], arm[places]))
+        return rows.weighted[1]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*super().columns, *self.source_columns]))
+
+    @property
+    def summed_columns(self) -> list[set[str]]:
+        first, *others = super().summed_columns
+        return columns_by_arm([first | set(self.source_columns), *others], self.propensity.exposure)
+
+    def used_rows(self, rows: ScoredRows) -> list[Ints]:
+        return rows_by_arm(super().used_rows(rows.own), rows.scored.design)
+
+    def gate_counts(self, rows: ScoredRows) -> Slots:
+        unscored = fixed.encode_integers([rows.scored.design.left_out])
+        return np.concatenate([unscored, super().gate_counts(rows.own)])
+
+    def pass_gate(self, sites: int, total: Slots) -> GateCounts:
+        counts = super().pass_gate(sites, total[1:])
+        return replace(counts, left_out=counts.left_out + fixed.decode_counts(total[:1]).item())
+
+    def why_empty(self, rows: ScoredRows) -> list[str]:
+        return self.propensity.why_empty(rows.scored) or super().why_empty(rows.own)
+
+    def remarks(self, rows: ScoredRows) -> list[str]:
+        return super().remarks(rows.own)
+
+    def require_memory(self, sites: Sequence[ScoredRows]) -> None:
+        super().require_memory([rows.own for rows in sites])
+
+    @property
+    def cautions(self) -> list[str]:
+        return [
+            *super().cautions,
+            f"It starts when {self.propensity.name!r} has ended, and its sums are weighted by that "
+            "score. No weight leaves by itself: a person's weight would give their covariates.",
+        ]
+
+
+def columns_by_arm(sets: list[set[str]], exposure: str) -> list[set[str]]:
+    """Common rows hold within each arm too. These names make only the same arms be compared."""
+    marked = [[f"{name}, if {arm} to {exposure}" for name in own] for arm in ARMS for own in sets]
+    return [*sets, *map(set, marked)]
+
+
+def rows_by_arm(sets: list[Ints], scored: Any) -> list[Ints]:
+    """From places in the score's design to positions in the table, for `columns_by_arm`."""
+    exposed = scored.responses["y"]
+    in_arms = [places[exposed[places] == arm] for arm in range(len(ARMS)) for places in sets]
+    return [scored.rows[places] for places in (*sets, *in_arms)]
+
+
+def source_keys(keys: Any, plan: Plan) -> Any:
+    return next(other for other in plan.analysis if other.name == keys.weighted_by)
+
+
+def is_exposure(columns: Sequence[str], keys: AnalysisKeys, plan: Plan) -> bool:
+    """Whether these are the columns of the exposure that the analysis's weights are for."""
+    return list(columns) == columns_of([source_keys(keys, plan).expanded.response])
+
+
+def require_common_steps(keys: Any, plan: Plan) -> bool:
+    """Two sets of merged steps could differ by one person, so those of one time must nest.
+
+    Gives whether an analysis on these steps has a shared baseline.
+    """
+
+    def weighs(analysis: Any) -> object:
+        if not (getattr(analysis, "weighted_by", None) and getattr(analysis, "grid", None)):
+            return None
+        left, exposure = analysis.expanded.response, source_keys(analysis, plan).expanded.response
+        return left and (columns_of([*left.children[-2:-1], exposure]), analysis.subset)
+
+    def steps(analysis: Any) -> object:
+        formula = analysis.expanded
+        groups = columns_of(formula.variables)
+        by_arm = not formula.strata and (not groups or is_exposure(groups, analysis, plan))
+        return formula.response.typed, analysis.grid, by_arm or (analysis.model, analysis.formula)
+
+    if plan.rules.min_cell == 1:
+        return False
+    alike: list[Any] = [other for other in plan.analysis if weighs(other) == weighs(keys)]
+    for other in alike:
+        curves = other.model == keys.model == "km"
+        if steps(other) != steps(keys) or (curves and other.formula != keys.formula):
+            raise PlanError(
+                f"It and {other.name!r} both sum weights over merged steps of the same time, and "
+                "their difference could be one person's weight. Give both the same Surv(), grid "
+                'and groups, keep one, or for a Cox model use baseline = "site".'
+            )
+    return any(other.model == "cox" for other in alike)
+
+
+def require_one_row_each(keys: FormulaKeys, late_entry: bool, what: str) -> None:
+    if late_entry or keys.cluster:
+        raise PlanError(
+            f"With weighted_by, {what} one row for each person, from time zero: neither cluster "
+            "nor Surv(start, stop, event). A Cox model with each site's own baseline takes both."
+        )
