@@ -15,7 +15,7 @@ def shared_group_notes(plan: Plan, tables: Sequence[Table]) -> Iterator[str]:
         if not isinstance(keys, FormulaKeys) or "|" not in keys.formula:
             continue
         bare = (term.group for term, _ in keys.expanded.random if not term.nested)
-        for column in set(bare) - {SITE} - plan.derive.keys():
+        for column in set(bare) - {SITE} - set(plan.derive or ()):
             values = pd.concat(
                 [table.column(column).dropna().drop_duplicates() for table in tables]
             )
