@@ -10,7 +10,7 @@ def doubts(model: Regression, result: RegressionResult, references: dict[int, in
     """`references` gives, by variable, a level that stands in for an absent first one."""
     keys, found = model.keys, []
     if result.separated:
-        firth = " set firth = true," * hasattr(keys, "firth")
+        firth = " set firth = true," * (hasattr(keys, "firth") and not keys.site_intercepts)
         found.append(
             f"No finite estimate for {listing(result.separated, 50)} (separation), so it is "
             f"withheld. Merge levels, drop the term,{firth} or set l2."
