@@ -84,6 +84,8 @@ def parse_result(data: bytes, source: str) -> dict[str, Any]:
         AttributeError,
         LookupError,
         RecursionError,
+        # msgspec 0.21 raises this for an integer that no float holds.
+        SystemError,
         TypeError,
         ValueError,
     ) as error:
