@@ -31,7 +31,7 @@ def with_sources(analysis, plan):
 # Plug-ins are left out: their code is their authors', and no site replays it.
 ANALYSES = {
     f"{plan} {analysis['name']}": PLANS[plan] | {"analysis": with_sources(analysis, plan)}
-    for plan in ("exact", "private")
+    for plan in ("exact", "private", "by site")
     for analysis in PLANS[plan]["analysis"]
     if analysis["name"] != "refused"
 }
@@ -48,6 +48,8 @@ def lines_before_the_last_query(document):
         model = build_models(plan)[-1]
     # The sites have their own, or the lead would find figures that they had cached.
     sites_model = build_models(plan)[-1]
+
+    sites_model.set_roster(list(site_frames(1)))
 
     def recorded(function):
         def run(subject, *arguments):

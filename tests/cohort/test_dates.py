@@ -107,7 +107,9 @@ def test_the_dates_of_each_program(tmp_path, ending, columns):
 
 def test_day_or_month_first_is_never_guessed(tmp_path):
     path = tmp_path / "north.csv"
-    path.write_text("start,end,x\n05/05/2020,05/05/2021,1\n01/02/2020,03/02/2020,2\n01/01/2020,04/04/2020,3\n")
+    path.write_text(
+        "start,end,x\n05/05/2020,05/05/2021,1\n01/02/2020,03/02/2020,2\n01/01/2020,04/04/2020,3\n"
+    )
     problems = checked(path).problems
     assert len(problems) == 2
     assert "'north', line 3: column 'end'" in problems[0] and '"%d/%m/%Y"' in problems[0]

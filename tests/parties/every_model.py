@@ -50,6 +50,8 @@ _EXACT_ONLY = {
     "risks": ("logistic", "event ~ x + sex", {"exposure": "sex", "intercepts": "site"}),
     "means": ("linear", "y ~ x + sex", {"exposure": "sex"}),
     "subgroups": ("cox", _SURVIVAL + "sex + x", {"exposure": "sex", "subgroups": ["arm"]}),
+    "linear mixed": ("linear", "y ~ x + (1 + z | ward)", {}),
+    "logistic mixed": ("logistic", "event ~ x + (1 | ward)", {}),
     "firth": ("logistic", "event ~ x + sex", {"firth": True}),
 }
 _COHORT = {
@@ -69,6 +71,10 @@ _EXACT_ONLY |= {
     "weighted shared": ("cox", _SURVIVAL + "sex", _WEIGHTED | _SHARED),
     "weighted logistic": ("logistic", "event ~ sex + z", _WEIGHTED | {"exposure": "sex"}),
 }
+_BY_SITE = {
+    "estimates": ("cox", _SURVIVAL + "x + sex", {"exposure": "sex"}),
+    "table1": ("table1", "~ x + arm", {}),
+}
 _PLUGINS = {
     "probit": ("custom", "event ~ x + z", {"plugin": "probit"}),
     "network": ("fedavg", "event ~ x + z", {"plugin": "small-network", "rounds": 3}),
@@ -87,6 +93,7 @@ PLANS = {
     "exact": _plan("Exact", _BOTH_WAYS | _EXACT_ONLY),
     "private": _plan("Private", _BOTH_WAYS, epsilon=8.0, cluster="person"),
     "cohort": _plan("Cohort", _OF_COHORT) | _COHORT,
+    "by site": _plan("By site", _BY_SITE, by_site=True) | {"rules": {"allow_site_results": True}},
     "plugins": _plan("Plug-ins", _PLUGINS),
 }
 
@@ -101,6 +108,7 @@ def site_frames(rows=300):
         frames[f"s{site}"] = pd.DataFrame(
             {
                 "person": site * rows + np.arange(rows) * 9 // 10,
+                "ward": site * rows + np.arange(rows) % 8,
                 "x": x,
                 "z": z,
                 "w": w,

@@ -35,6 +35,10 @@ SENTENCES = {
     "all sites": "The lead sees only totals over all sites.",
     "encrypted": "encrypted under a key of which every site holds a share",
     "masks alone": "masked, without the default's second layer",
+    "named": "YOUR SITE'S OWN RESULTS MAY BE SHOWN, BY NAME",
+    "named figures": "the lead and every other site see your site's own figures",
+    "besides named": "Besides the sites' own results, the lead sees only totals over all sites.",
+    "groups' means": "So one whose number of rows nobody shares can show its means",
     "collusion": "If all the other sites work with the lead",
 }
 USUAL = {"not weaker", "all sites", "masks alone", "collusion"}
@@ -53,6 +57,18 @@ STUDIES = {
         ALL_EXACT - {"not weaker"} | {"lead chooses", "weaker", "check is off"},
     ),
     "another weak rule": ([FIT], {"rules": {"min_cell": 2}}, CHECKED - {"not weaker"} | {"weaker"}),
+    "an unused rule": (
+        [FIT],
+        {"rules": {"allow_site_results": True}},
+        CHECKED - {"not weaker"} | {"weaker", "named"},
+    ),
+    "by site": (
+        [FIT | {"exposure": "x", "by_site": True}],
+        {"rules": {"allow_site_results": True}},
+        CHECKED - {"not weaker", "all sites"}
+        | {"weaker", "named", "named figures", "besides named"},
+    ),
+    "mixed": ([EXACT["linear mixed"]], {}, CHECKED | {"groups' means"}),
     "plug-in": ([PLUGIN], {}, ALL_EXACT | {"lead chooses"}),
     "private only": ([NOISY], {}, USUAL | {"spends"}),
     "curves only": ([CURVES], {}, ALL_EXACT | {"derives", "lead alone"}),
@@ -118,3 +134,8 @@ def test_the_usual_number_of_rounds_is_near_the_real_one(group, name):
     taken = group.do("lead", "try", group.plan, *map(group.data, SITES), "--json").json["rounds"]
     # A linear fit needs one Newton step, and the page gives one figure for all families.
     assert 0.5 <= promised / taken <= 2
+
+
+def test_leave_to_name_sites_comes_first(group):
+    page = page_of(group, [TABLE], rules={"allow_site_results": True})
+    assert page.index(SENTENCES["named"]) < page.index("The study")

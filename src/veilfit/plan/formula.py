@@ -68,14 +68,14 @@ def expand(formula: str, predictors: tuple[str, ...] | None = None) -> Formula:
     if predictors is not None and not has_dot(right):
         raise PlanError("predictors lists the columns for `.`, but the formula has no `.`.")
     random = random_terms(right) if "|" in right.typed else []
-    formula = _expand(response, right, predictors, random)
+    fixed = _expand(response, right, predictors, random)
     if not random:
-        return formula
+        return fixed
     parts = tuple((term, _expand(None, term.effects, None)) for term in random)
-    nodes = [*formula.variables, *(node for _, part in parts for node in part.variables)]
+    nodes = [*fixed.variables, *(node for _, part in parts for node in part.variables)]
     variables = {_shape(node): node for node in reversed(nodes)}
     in_order = [variables[shape] for shape in dict.fromkeys(map(_shape, nodes))]
-    return replace(formula, variables=in_order, random=parts)
+    return replace(fixed, variables=in_order, random=parts)
 
 
 def _expand(

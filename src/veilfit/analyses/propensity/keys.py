@@ -13,6 +13,7 @@ _SHARED = {"l1", "l2", "folds", "unpenalized", "standardize", "max_iterations", 
 
 class PropensityKeys(LogisticKeys):
     outcome: ClassVar = "binary"
+    takes_random_terms: ClassVar = False
     estimand: Literal["ATE", "ATT", "ATO"] = "ATE"
     max_weight: Annotated[float, Field(gt=1)] | None = None
 

@@ -12,6 +12,8 @@ from veilfit.analyses.regression.exposure import require_exposure
 from veilfit.analyses.regression.family import Family
 from veilfit.analyses.regression.keys import RegressionKeys
 from veilfit.analyses.regression.lead import lead
+from veilfit.analyses.regression.mixed.keys import MixedKeys
+from veilfit.analyses.regression.mixed.lead import build_mixed
 from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.options import AssignFolds, WeightedMoments
 from veilfit.analyses.regression.subgroups.lead import lead as with_subgroups
@@ -54,6 +56,10 @@ def _build_pooled(
     kind: type[Regression] = Regression,
 ) -> Regression:
     family = make(keys, plan.columns)
+    if isinstance(keys, MixedKeys):
+        keys.require_fitting_keys()
+        if family.layout.formula.random:
+            return build_mixed(keys, plan, family)
     if keys.exposure is not None:
         require_exposure(family.layout, keys.exposure)
     if keys.solver == "admm" and (family.extras or family.predictors > 1):

@@ -105,6 +105,8 @@ class Fit:
     dispersion: float = 1.0
     # Set if intervals use Student's t.
     t_df: int | None = None
+    # With random effects, that of `theta`. `information` is then that of the fit without them.
+    marginal_covariance: Floats | None = None
     # Of `theta`, once it is written up, and only if the result has errors.
     covariance: Floats | None = None
 

@@ -11,7 +11,9 @@ from veilfit.analyses.regression.family import ONE_INTERCEPT, Family, Fit, Objec
 from veilfit.analyses.regression.fitting import Fitter, pool, refuse_concentrated
 from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.result import RegressionResult
+from veilfit.analyses.regression.sample import Basis
 from veilfit.analyses.regression.write_up import WriteUp
+from veilfit.common.arrays import Ints
 from veilfit.common.errors import AnalysisRefused
 from veilfit.numerics.newton import MAX_HESSIAN_TERMS, Finish, TooManyActive
 from veilfit.numerics.problem import NoStart, Solution
@@ -47,17 +49,11 @@ def _fit(family: Family, model: Regression, inputs: Inputs) -> Lead[WriteUp]:
 def _analyse(fitter: Fitter) -> Lead[WriteUp]:
     model, family, pooled, keys = fitter.model, fitter.family, fitter.pooled, fitter.model.keys
     everything, varying = yield from fitter.standardize()
-    reported, references = everything.terms, {}
+    reported, references = everything.terms, dict[int, int]()
     if model.screens:
         reported = yield from fitter.screen(everything, varying)
     elif not keys.penalized:
-        rows = pooled.counts.rows
-        references = terms.moved_references(
-            model.layout, rows, rows * pooled.mean[model.intercept :]
-        )
-        reported = np.delete(
-            reported, terms.reference_columns(model.layout, references) + model.intercept
-        )
+        reported, references = unpenalized_terms(fitter, everything)
     basis = everything.subset(np.intersect1d(reported, varying))
     objective = yield from family.objective(basis, pooled)
 
@@ -72,13 +68,22 @@ def _analyse(fitter: Fitter) -> Lead[WriteUp]:
         solution, *rest = yield from together([fitter.solve(objective), *smaller.values()])
         without = dict(zip(smaller, rest, strict=True))
 
-    fit = _without_aliased(fitter, objective, solution, without)
+    fit = without_aliased(fitter, objective, solution, without)
     write_up = WriteUp(fitter, fit, basis, reported, references, validated)
     last = family.conclude(fit, write_up.result), _ask_score_products(family, fit)
     *_, predictions = yield from together([*last, ask_predictions(write_up, everything)])
     write_up.finish()
     write_effects(write_up, predictions)
     return write_up
+
+
+def unpenalized_terms(fitter: Fitter, everything: Basis) -> tuple[Ints, dict[int, int]]:
+    """The terms to report and, by variable, any level that stands in for an absent first one."""
+    model, rows = fitter.model, fitter.pooled.counts.rows
+    sums = rows * fitter.pooled.mean[model.intercept :]
+    references = terms.moved_references(model.layout, rows, sums)
+    dropped = terms.reference_columns(model.layout, references) + model.intercept
+    return np.delete(everything.terms, dropped), references
 
 
 def _ask_score_products(family: Family, fit: Fit) -> Lead[None]:
@@ -100,7 +105,7 @@ def _smaller_fits(fitter: Fitter, objective: Objective) -> dict[int | None, Lead
     return fits
 
 
-def _without_aliased(
+def without_aliased(
     fitter: Fitter, objective: Objective, solution: Solution, without: dict[int | None, Solution]
 ) -> Fit:
     model, count = fitter.model, len(objective.basis.terms)

@@ -98,6 +98,9 @@ class Likelihood:
 
 
 class Regression(FormulaModel[Sample]):
+    # With `by_site`: what each site fits to its own rows.
+    own_fit: Any = None
+
     def __init__(self, keys: RegressionKeys, plan: Plan, likelihood: Likelihood) -> None:
         super().__init__(keys, plan, likelihood.layout)
         self.keys, self.likelihood = keys, likelihood

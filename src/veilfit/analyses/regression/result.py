@@ -76,6 +76,16 @@ class Meta(Estimate, kw_only=True):
     prediction_upper: Figure = None
 
 
+class RandomEffects(msgspec.Struct):
+    """Those of one kind of group."""
+
+    groups: int
+    sd: dict[str, float]
+    # In the order of `sd`. An effect whose SD is zero has none.
+    correlation: list[list[Figure]]
+    icc: float
+
+
 class CrossValidation(Part):
     l1: list[float]
     error: list[Figure]
@@ -139,6 +149,7 @@ class RegressionResult(Result, kw_only=True):
     null_deviance: Maybe[float] = UNSET
     aic: Maybe[float] = UNSET
     df_residual: int | None = None
+    random: dict[str, RandomEffects] | None = None
     sigma: Figure = None
     r_squared: Figure = None
     adjusted_r_squared: Figure = None

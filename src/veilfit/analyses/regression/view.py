@@ -13,6 +13,7 @@ from veilfit.analyses.regression.by_site.view import site_sentences, site_tables
 from veilfit.analyses.regression.charts import solver_charts
 from veilfit.analyses.regression.effects import view as effects
 from veilfit.analyses.regression.inference import wald_table
+from veilfit.analyses.regression.mixed.view import random_sentences, random_tables
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.subgroups import view as subgroups
 from veilfit.analyses.regression.subgroups.chart import subgroup_charts
@@ -65,7 +66,11 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
         notes = [*tables.fit_notes(self, self.result), *self.own_notes()]
         others = [effects.table(self, self.result), *site_tables(self)]
         others += [comparison.table() for comparison in subgroups.comparisons(self)]
-        others += [tables.tests_table(self, self.result), *self.own_tables()]
+        others += [
+            *random_tables(self, self.result),
+            tables.tests_table(self, self.result),
+            *self.own_tables(),
+        ]
         return [self.coefficient_table(notes), *(table for table in others if table.rows)]
 
     def own_notes(self) -> Iterator[str]:
@@ -113,6 +118,8 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
     def specification(self) -> list[str]:
         """What sets this fit apart from the plain one, in words that follow a comma."""
         found = []
+        if self.result.random:
+            found.append("with random effects")
         if method := self.result.method:
             found.append(f"as a {method}" if method.endswith("model") else f"by {method}")
         if self.keys.get("intercepts") == "site":
@@ -132,6 +139,7 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
             yield from site_sentences(self)
             return
         yield from self.own_sentences()
+        yield from random_sentences(self, result)
         if result.screened_from:
             kept = len(result.coefficients.keys() - {INTERCEPT})
             yield f"{result.screened_from:,} terms were screened to {kept:,} by pooled score tests."

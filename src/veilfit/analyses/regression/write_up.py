@@ -112,7 +112,9 @@ class WriteUp:
         assert fit.information is not None
         bread = inference.inverse(fit.information)
         covariance, result.se_type = bread * fit.dispersion, "model"
-        if fit.score_products is not None:
+        if fit.marginal_covariance is not None:
+            covariance = fit.marginal_covariance
+        elif fit.score_products is not None:
             covariance = bread @ fit.score_products @ bread
             result.se_type = "cluster" if self.clusters else "robust"
         separated = np.zeros(len(fit.theta), bool)

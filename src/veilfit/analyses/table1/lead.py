@@ -1,7 +1,7 @@
 """The lead's half of an exact Table 1: it counts, and asks for sums only where it can show them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from veilfit.common.arrays import Bools, Ints
 from veilfit.common.errors import listing
 from veilfit.plan.formula import columns_of
 from veilfit.privacy.merging import is_small
+from veilfit.privacy.rules import GateCounts
 from veilfit.sealing import fixed
 from veilfit.sums import Inputs, Lead, ask
 from veilfit.sums.fields import UNCOUNTED
@@ -22,16 +23,32 @@ from veilfit.sums.moments import PooledMoments
 
 
 def lead(model: Table1, inputs: Inputs) -> Lead[Table1Result]:
-    found: dict[int, Summary] = {}
-    if model.numbers:
-        found = tabulated(model, (yield from ask(Tabulate())))
-        yield from find_moments(model, found)
-        yield from _find_quartiles(model, found)
-    if model.other_levels:
-        others = _levels(model, model.other_levels, (yield from ask(CountLevels())))
-        _withhold_linked(model, others)
-        found |= others
-    summaries, counts = [found[index] for index in sorted(found)], inputs.counts
+    found = yield from summarise_numbers(model)
+    found |= yield from summarise_levels(model)
+    return write_up(model, found, inputs.counts)
+
+
+def summarise_numbers(model: Table1, measured: Container[int] = ()) -> Lead[dict[int, Summary]]:
+    """With the levels tied to them. A number of 0s and 1s gets levels, unless it is `measured`."""
+    if not model.numbers:
+        return {}
+    found = tabulated(model, (yield from ask(Tabulate())), measured)
+    yield from find_moments(model, found)
+    yield from _find_quartiles(model, found)
+    return found
+
+
+def summarise_levels(model: Table1) -> Lead[dict[int, Summary]]:
+    """No query may follow, since the lead alone sees these counts."""
+    if not model.other_levels:
+        return {}
+    found = _levels(model, model.other_levels, (yield from ask(CountLevels())))
+    _withhold_linked(model, found)
+    return found
+
+
+def write_up(model: Table1, found: dict[int, Summary], counts: GateCounts) -> Table1Result:
+    summaries = [found[index] for index in sorted(found)]
     columns = {ALL: len(model.groups)}
     columns |= {name: index for index, name in enumerate(model.groups) if model.by}
     sizes, unlisted = _with_overall(model.group_sizes), np.append(model.unlisted, False)
@@ -49,10 +66,12 @@ def lead(model: Table1, inputs: Inputs) -> Lead[Table1Result]:
     )
 
 
-def tabulated(model: Table1, total: Tabulate.Total) -> dict[int, Summary]:
+def tabulated(
+    model: Table1, total: Tabulate.Total, measured: Container[int] = ()
+) -> dict[int, Summary]:
     """The numbers, and the levels that are tied to them."""
     found = _levels(model, model.tied_levels, total.levels)
-    found |= {index: _number(model, index, total) for index in model.numbers}
+    found |= {index: _number(model, index, total, index in measured) for index in model.numbers}
     _withhold_linked(model, found)
     return found
 
@@ -66,10 +85,10 @@ def _levels(model: Table1, which: list[int], counts: Ints) -> dict[int, Summary]
     return found
 
 
-def _number(model: Table1, index: int, total: Tabulate.Total) -> Summary:
+def _number(model: Table1, index: int, total: Tabulate.Total, measured: bool) -> Summary:
     place, min_cell = model.numbers.index(index), model.rules.min_cell
     present, ones = model.present[index], total.ones[place]
-    if present.any() and (ones != UNCOUNTED).all():
+    if present.any() and (ones != UNCOUNTED).all() and not measured:
         return _counted(model, np.array([present - ones, ones]), ("0", "1"))
     summary, fits = _counted(model, present[None]), np.flatnonzero(~total.too_few_places[place])
     summary.decimals = int(fits[0]) if len(fits) else None

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+from pydantic import model_validator
 
 from veilfit.analyses.table1.result import ALL
 from veilfit.common.arrays import Floats, Ints
@@ -30,6 +31,15 @@ MAX_CELLS = 20_000
 
 class Table1Keys(GroupedKeys):
     weighted_by: str | None = None
+    by_site: bool = False
+
+    @model_validator(mode="after")
+    def _sites_have_their_own(self) -> "Table1Keys":
+        if self.by_site and self.epsilon is not None:
+            raise ValueError("sets by_site, which epsilon cannot cover. Remove one of the two")
+        if self.by_site and self.weighted_by is not None:
+            raise ValueError("sets by_site, which cannot go with weighted_by. Remove one of them")
+        return self
 
     def grouped_by(self) -> list[Node]:
         return [self.expanded.response] if self.expanded.response else []

@@ -13,6 +13,7 @@ from veilfit.display import numbers
 from veilfit.display.numbers import WITHHELD
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
+from veilfit.display.view import Document
 from veilfit.display.weights import WeightedView
 
 if TYPE_CHECKING:
@@ -21,10 +22,13 @@ if TYPE_CHECKING:
 
 class Table1View(WeightedView[Table1Result]):
     title, result_type = "Baseline characteristics", Table1Result
-    disclosure = (
-        "Withholding small cells protects the result alone. The lead has opened the count of "
-        "every cell."
-    )
+
+    def __init__(self, name: str, document: Document, terse: bool = False) -> None:
+        super().__init__(name, document, terse)
+        self.disclosure = (
+            "Withholding small cells protects the result alone. The lead has opened the count of "
+            f"every cell{', but for those of a single site' * self.names_sites}."
+        )
 
     def tables(self) -> list[TextTable]:
         return [_table(self)]
@@ -50,6 +54,8 @@ class Table1View(WeightedView[Table1Result]):
             yield "Numbers are given as mean (SD), and as median and quartiles from pooled counts."
         if any(found.smd is not None for found in variables):
             yield "Groups were compared by standardised mean differences."
+        if self.names_sites:
+            yield "Each site summarised its own rows, and applied the rules to its own counts."
         if not self.private and self.min_cell > 1:
             yield f"Counts below {self.min_cell} were withheld, with figures that reveal them."
 
@@ -62,7 +68,8 @@ def _table(view: WeightedView[Table1Result]) -> TextTable:
     by, groups, weighted = result.by, result.groups, result.weighted_n
     header = ["Characteristic"]
     for group, size in groups.items():
-        name = "Overall" if group == ALL else labels.group(by or "", group)
+        own = group if view.names_sites else labels.group(by or "", group)
+        name = "Overall" if group == ALL else own
         weight = f", weighted {numbers.count(weighted[group])}" if weighted else ""
         header.append(f"{name} ({_size(view, size)}{weight})")
     title = f"Characteristics by {labels.bare(by)}" if by else "Characteristics"

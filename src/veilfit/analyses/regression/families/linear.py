@@ -8,7 +8,7 @@ import numpy as np
 from veilfit.analyses.regression import glm
 from veilfit.analyses.regression.build import family_kind
 from veilfit.analyses.regression.family import Family, Fit, Pooled
-from veilfit.analyses.regression.keys import GlmKeys
+from veilfit.analyses.regression.mixed.keys import MixedKeys
 from veilfit.analyses.regression.model import RowTerms, Summaries
 from veilfit.analyses.regression.sample import Basis, Block
 from veilfit.analyses.regression.view import RegressionView
@@ -83,4 +83,4 @@ class LinearView(RegressionView[Any]):
     title = "Linear regression"
 
 
-KIND = family_kind(GlmKeys, Linear, LinearView)
+KIND = family_kind(MixedKeys, Linear, LinearView)

@@ -8,7 +8,7 @@ from scipy import special
 from veilfit.analyses.regression import firth, glm
 from veilfit.analyses.regression.build import family_kind
 from veilfit.analyses.regression.family import Family, Fit, Objective, Pooled
-from veilfit.analyses.regression.keys import GlmKeys
+from veilfit.analyses.regression.mixed.keys import MixedKeys
 from veilfit.analyses.regression.model import RowTerms, Summaries
 from veilfit.analyses.regression.sample import Basis, Block
 from veilfit.analyses.regression.sums import FitTotals
@@ -23,7 +23,7 @@ from veilfit.sums import Lead
 from veilfit.sums.asking import at_once
 
 
-class LogisticKeys(GlmKeys):
+class LogisticKeys(MixedKeys):
     outcome: ClassVar = "binary"
     firth: bool = False
 

@@ -8,7 +8,7 @@ from scipy import special
 from veilfit.analyses.regression import glm
 from veilfit.analyses.regression.build import family_kind
 from veilfit.analyses.regression.family import Fit
-from veilfit.analyses.regression.keys import GlmKeys
+from veilfit.analyses.regression.mixed.keys import MixedKeys
 from veilfit.analyses.regression.model import RowTerms, Summaries
 from veilfit.analyses.regression.sample import Block
 from veilfit.analyses.regression.view import RegressionView
@@ -57,4 +57,4 @@ class PoissonView(RegressionView[Any]):
         return np.exp(eta)
 
 
-KIND = family_kind(GlmKeys, Poisson, PoissonView)
+KIND = family_kind(MixedKeys, Poisson, PoissonView)
