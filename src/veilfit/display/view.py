@@ -54,6 +54,10 @@ class View(Generic[R]):
         """The numbers that only figures show, by the name of their CSV file."""
         return {}
 
+    def equation(self) -> str | None:
+        """The whole fitted model, if it predicts anything."""
+        return None
+
     def attachments(self) -> dict[str, bytes]:
         """Other files, by their ending."""
         return {}

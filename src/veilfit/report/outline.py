@@ -34,6 +34,7 @@ class Section:
     refused: str | None = None
     tables: list[TextTable] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+    equation: str | None = None
     # The numbers behind the figures, by the name of their CSV file.
     data: dict[str, list[Record]] = field(default_factory=dict)
     # Other files, by their ending.
@@ -136,5 +137,7 @@ def analysis_section(view: View[Any], stem: str = "") -> Section:
     section.paragraphs, section.tables = [view.describe()], view.captioned_tables()
     section.charts = [replace(chart, words=view.characters) for chart in view.charts()]
     section.data = {key: records for key, records in view.records().items() if records}
-    section.attachments = view.attachments()
+    section.attachments, section.equation = view.attachments(), view.equation()
+    if section.equation:
+        section.attachments["txt"] = section.equation.encode()
     return section

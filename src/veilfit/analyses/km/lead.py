@@ -40,11 +40,7 @@ def lead(model: KaplanMeier, inputs: Inputs) -> Lead[KmResult]:
     if total.loses_other_events:
         raise lost_events_refusal(model.clustered)
     table = _life_table(model, total.tables)
-    found = {
-        name: _curve(model, own, independent=not total.dependent)
-        for index, name in enumerate(model.names)
-        if (own := table.of_curve(index)).at_risk.any()
-    }
+    found = estimate_curves(model, total)
     if not found:
         raise AnalysisRefused("No row is at risk at any time of the grid. Check its unit.")
 
@@ -70,6 +66,16 @@ def lead(model: KaplanMeier, inputs: Inputs) -> Lead[KmResult]:
         late_entrants_left_out=late_entrants(total.late_entrants, min_cell),
         warnings=warnings,
     )
+
+
+def estimate_curves(model: KaplanMeier, total: Steps.Total) -> dict[str, Curve]:
+    """Of the groups in which anyone is at risk."""
+    table = _life_table(model, total.tables)
+    return {
+        name: _curve(model, own, independent=not total.dependent)
+        for index, name in enumerate(model.names)
+        if (own := table.of_curve(index)).at_risk.any()
+    }
 
 
 def _life_table(model: KaplanMeier, tallies: Ints) -> LifeTable:

@@ -78,9 +78,12 @@ class CurveModel(FormulaModel[CurveRows]):
 
     def prepare(self, table: Table) -> CurveRows:
         design = self.build_design(table)
+        return self.on_grid(design, design.strata)
+
+    def on_grid(self, design: Design, curve: Ints) -> CurveRows:
         last = np.maximum(self.grid.rounded_up(design.responses["time"]), 1) - 1
         event = (design.responses["event"] == 1) & (last < self.grid.steps)
-        return CurveRows(design, design.strata, last, event.astype(np.int64))
+        return CurveRows(design, curve, last, event.astype(np.int64))
 
 
 class KaplanMeier(CurveModel):
