@@ -8,6 +8,7 @@ from veilfit.data import read
 from veilfit.mailbox import is_folder
 from veilfit.parties import checking
 from veilfit.parties import data as site_data
+from veilfit.parties.about import expired_on, require_unexpired
 from veilfit.parties.budget import dataset_name
 from veilfit.parties.page import approval_page
 from veilfit.parties.person import require_same_person
@@ -23,6 +24,8 @@ from veilfit.store.states import StateStore
 _OVER = {
     "finished": "This study has finished here",
     "revoked": "This study was revoked here",
+    "cancelled": "The lead cancelled this study",
+    "expired": "This study's last day has passed",
     "outdated": "This study was closed here when veilfit was upgraded",
     "ended": "This study ended here when the site's data changed",
 }
@@ -63,7 +66,8 @@ def propose(
     ca: Path | None = None,
 ) -> Proposal:
     """Check the data and the budget. Approving again may only say where things have moved."""
-    close_outdated(home)
+    close_lapsed(home)
+    require_unexpired(file.record)
     study, key = file.study, home.identity().public
     if key not in study.keys[1:]:
         raise PlanError(
@@ -139,13 +143,19 @@ def revoke(home: Home, file: StudyFile) -> Status:
     return approval.status
 
 
-def close_outdated(home: Home) -> None:
-    """Studies of an earlier revision can never go on, and must not hold budget for ever."""
+def close_lapsed(home: Home, sparing: str | None = None) -> None:
+    """Studies that can never go on must not hold budget for ever.
+
+    `sparing` stays open though it has expired, since its result may lie in the mailbox.
+    """
     with home.transaction():
-        for approval in approvals.every(home):
-            if approval.status == "approved" and stored_study(home, approval.study).record.outdated:
+        for approval in (a for a in approvals.every(home) if a.status == "approved"):
+            study = stored_study(home, approval.study).record
+            if study.outdated:
                 why = "The study was closed, since this veilfit does not run its algorithms."
                 close(home, approval, "outdated", why)
+            elif approval.study != sparing and (last_day := expired_on(study)):
+                close(home, approval, "expired", f"The study's last day was {last_day}.")
 
 
 def close(home: Home, approval: Approval, status: Status, why: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from veilfit.analyses import CATALOGUE
 from veilfit.analyses.custom.plugins import pin
 from veilfit.common.errors import PlanError, ProtocolError, listing
+from veilfit.parties.about import expiry_problem, require_unexpired
 from veilfit.parties.exchange import Tell, step_name
 from veilfit.parties.study_file import StudyFile, sign_study
 from veilfit.plan.schema import Plan
@@ -36,7 +37,9 @@ def draft_study(home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str) 
         except PlanError as error:
             raise PlanError(f"Site {name!r}: {error}") from None
     identity = home.identity()
-    return sign_study(Study.create(pin(plan), identity.public, sites, CATALOGUE), mailbox, identity)
+    study = Study.create(pin(plan), identity.public, sites, CATALOGUE)
+    require_unexpired(study)
+    return sign_study(study, mailbox, identity)
 
 
 def keep_study(home: Home, file: StudyFile) -> None:
@@ -79,7 +82,7 @@ def status(home: Home, file: StudyFile, unread: Iterable[bytes] = ()) -> Status:
     awaited = [name for site, name in names.items() if awaiting and site not in heard]
     answered = [name for name in names.values() if name not in awaited]
     if awaiting:
-        problem = file.record.why_it_cannot_run or problem
+        problem = file.record.why_it_cannot_run or expiry_problem(file.record) or problem
     return Status(not awaiting, round, since, awaited, answered, problem)
 
 
@@ -147,6 +150,7 @@ class Lead:
 
     def rest(self) -> None:
         self._store_replies()
+        require_unexpired(self._file.record)
         self._tell("Waiting", f"For {listing(self._coordinator.awaited, 20)}, in {self._step}.")
 
     def _store_replies(self) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from veilfit.common.errors import ProtocolError
 from veilfit.data.table import SourceLost
 from veilfit.parties import record
-from veilfit.parties.approval import close, close_outdated, require_approved, site_states
+from veilfit.parties.about import expired_on
+from veilfit.parties.approval import close, close_lapsed, require_approved, site_states
 from veilfit.parties.data import ApprovedData, DataChanged
 from veilfit.parties.exchange import Tell, step_name
 from veilfit.parties.study_file import StudyFile, stored_study
@@ -31,7 +32,7 @@ _LEAD_HAS_LEFT = "Tell the lead, whose run ended with the result and hears no re
 
 @contextmanager
 def serving(home: Home, file: StudyFile, tell: Tell) -> Iterator["ServingSite"]:
-    close_outdated(home)
+    close_lapsed(home, sparing=file.name)
     with home.alone(file.name, "site"):
         yield ServingSite(home, file, tell)
 
@@ -76,6 +77,10 @@ class ServingSite:
     def round(self) -> int:
         return self._site.state.round
 
+    @property
+    def _expired(self) -> bool:
+        return expired_on(self._file.record) is not None
+
     def take(self, messages: list[bytes]) -> list[bytes]:
         outgoing: list[bytes] = []
         waiting, self._held = [*self._held, *messages], {}
@@ -83,15 +88,17 @@ class ServingSite:
         for data in sorted(waiting, key=lambda data: not _is_outcome(data)):
             if self.finished:
                 return []
+            if self._expired and not _is_outcome(data):
+                continue
             try:
                 outgoing = self._answer(data) or outgoing
             except BadEnvelope as error:
                 self._tell("Passed over", str(error))
-        return outgoing
+        return [] if self._expired else outgoing
 
     def standing(self) -> list[bytes]:
         self._require_going_on()
-        if not (self._has_its_data() or self._begun):
+        if self._expired or not (self._has_its_data() or self._begun):
             return []
         hello_or_answer = self._site.state.last_reply
         if not self._begun:
@@ -99,6 +106,8 @@ class ServingSite:
         return [hello_or_answer]
 
     def rest(self) -> None:
+        if self._expired:
+            close_lapsed(self._home)
         self._require_going_on()
         if not self._paused:
             self._tell("Waiting", f"For the lead and the other sites, in {step_name(self.round)}.")

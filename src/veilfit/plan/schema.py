@@ -8,6 +8,7 @@ from pydantic import Field, SerializeAsAny, ValidationError
 from pydantic_core import ErrorDetails
 
 from veilfit.common.errors import PlanError, listing, nearest
+from veilfit.plan.about import About
 from veilfit.plan.budget import BudgetKeys, split_budget
 from veilfit.plan.columns import Column, Label, Section
 from veilfit.plan.keys import AnalysisKeys, Expression, Positive
@@ -42,6 +43,7 @@ class Plan(BudgetKeys):
     format: int = FORMAT
     title: str | None = None
     scheme: Literal["threshold", "masks", "ckks"] = "threshold"
+    about: About | None = None
     rules: Rules = Rules()
     columns: dict[str, Column] = Field(default_factory=dict)
     derive: Annotated[dict[str, Expression], Field(max_length=MAX_DERIVED)] | None = None
@@ -70,6 +72,8 @@ def parse_plan(document: Mapping[str, Any], models: Mapping[str, KnownModel]) ->
             "Upgrade veilfit."
         )
     parts = dict(document)
+    if isinstance(parts.get("about"), Mapping):
+        parts["about"] = section(About, parts["about"], "[about]")
     if isinstance(parts.get("rules"), Mapping):
         parts["rules"] = section(Rules, parts["rules"], "[rules]")
     if isinstance(parts.get("columns"), Mapping):
@@ -175,6 +179,8 @@ def _hint(key: str, kind: type[Section]) -> str:
     known = list(kind.model_fields)
     if key in Rules.model_fields:
         return " It belongs under [rules]."
+    if key in About.model_fields:
+        return " It belongs under [about]."
     if key in Plan.model_fields and kind is not Plan:
         return " It belongs at the top of the plan, before any [section]."
     return nearest(_FOREIGN_KEYS.get(key, key), known) or f" The keys are {listing(known, 30)}."

@@ -10,7 +10,7 @@ import msgspec
 from veilfit.store.home import Home
 
 # Only the first can change. The last is found in old stores, where changed data ended a study.
-Status = Literal["approved", "finished", "revoked", "outdated", "ended"]
+Status = Literal["approved", "finished", "revoked", "cancelled", "expired", "outdated", "ended"]
 
 
 class Terms(msgspec.Struct, frozen=True):
