@@ -33,21 +33,10 @@ def test_means_and_their_difference_equal_r():
     assert "130 (57 to 204)" in str(fit)
 
 
-def test_a_merged_curve_has_the_mean_of_every_step_to_its_rounding():
+def test_a_merged_curve_has_the_mean_of_every_step_to_three_decimals():
     fit = km(LUNG)
-    for got, want, rounding in zip(means(fit), R["estimate"], means(fit, "rounding"), strict=True):
-        assert abs(got - want) <= rounding / 2 <= 0.5
-    assert means(fit, "se") == pytest.approx(R["se"], rel=0.005)
-
-
-def test_the_mean_does_not_tell_how_one_merged_step_was_split():
-    def published(early):
-        times = [1] * 20 + [2] * early + [3] * (12 - early) + [4] * 20 + [9] * 50
-        rows = pd.DataFrame({"time": times, "status": 2})
-        return km(rows, "Surv(time, status == 2) ~ 1", step=1, end=5).curves["all"]
-
-    assert published(2)["events"] == [20, 12, 20, 0]
-    assert published(2)["rmst"]["estimate"] == published(3)["rmst"]["estimate"]
+    assert fit.merged and means(fit) == [round(mean, 3) for mean in R["estimate"]]
+    assert means(fit, "se") == [round(se, 3) for se in R["se"]]
 
 
 def test_no_mean_reaches_past_the_follow_up():

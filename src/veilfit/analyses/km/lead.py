@@ -118,7 +118,7 @@ def listed_curve(
     if not len(ends):
         curve.rmst = RestrictedMean()
     elif len(ends) < model.grid.steps:
-        curve.rmst = restricted_mean.rounded(mean, curve, model.grid.step, least)
+        curve.rmst = restricted_mean.rounded(mean, MERGED_DECIMALS)
     return curve
 
 

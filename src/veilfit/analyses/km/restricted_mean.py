@@ -1,19 +1,16 @@
 """Restricted mean survival: the area under a curve up to the grid's end, as in R's survival."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, pairwise
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
 from veilfit.analyses.km import curves
 from veilfit.analyses.km.result import Curve, MeanDifference, RestrictedMean
-from veilfit.common.arrays import Floats, Ints
+from veilfit.common.arrays import Floats
 
 _Z = float(special.ndtri(0.975))
-# In bits. So many more tables must fit the merged counts than the rounded figures can tell apart.
-_MARGIN = 8
 
 
 def restricted_mean(
@@ -35,15 +32,11 @@ def greenwood_error(at_risk: Floats, events: Floats, area_after: Floats) -> floa
     return math.sqrt(area_after**2 @ greenwood)
 
 
-def rounded(mean: RestrictedMean, curve: Curve, step: float, min_cell: int) -> RestrictedMean:
-    """Of a merged curve. The rounding follows from what the result shows of that curve."""
+def rounded(mean: RestrictedMean, decimals: int) -> RestrictedMean:
     if mean.estimate is None:
         return mean
-    rounding = _safe_rounding(curve, step, min_cell)
-    # Moving an event moves the error by about this share of what it moves the mean.
-    share = min(1, 2 / math.sqrt(max(curve.n or 0, 1)))
-    se = mean.se and _to_multiple(mean.se, next(_round_sizes(rounding * share)))
-    return RestrictedMean(*_with_limits(_to_multiple(mean.estimate, rounding), se), rounding)
+    se = None if mean.se is None else round(mean.se, decimals)
+    return RestrictedMean(*_with_limits(round(mean.estimate, decimals), se))
 
 
 def differences(
@@ -76,43 +69,3 @@ def _with_limits(
     if se is None:
         return estimate, None, None, None
     return estimate, se, estimate - _Z * se, estimate + _Z * se
-
-
-def _safe_rounding(curve: Curve, step: float, min_cell: int) -> float:
-    """The finest at which a search cannot find how the events lie within the merged steps.
-
-    Either far more placings of those events are possible than the mean and its error have values,
-    or moving twice `min_cell` events by a step changes the mean by less than its rounding.
-    """
-    lengths: Ints = np.diff(np.rint(np.array(curve.time) / step), prepend=0).astype(np.int64)
-    falls = [before - after for before, after in pairwise([1.0, *map(_or_zero, curve.survival)])]
-    hidden_bits = reach = largest_shift = 0.0
-    for length, events, fall in zip(lengths.tolist(), curve.events, falls, strict=True):
-        if length > 1 and events:
-            # Steps are merged only while a count is small, so few events have an unknown place.
-            movable = min(events, min_cell - 1)
-            shift = step * max(fall / events, 1 / (curve.n or events))
-            hidden_bits += math.log2(math.comb(movable + length - 2, length - 1))
-            reach += shift * movable * (length - 1)
-            largest_shift = max(largest_shift, shift)
-    return next(
-        size
-        for size in _round_sizes(min(1e-3, step * 1e-4))
-        if 2 * math.log2(1 + reach / size) + _MARGIN <= hidden_bits
-        or size >= 2 * min_cell * largest_shift
-    )
-
-
-def _round_sizes(least: float) -> Iterator[float]:
-    """Rising through 1, 2, 5, 10 and so on."""
-    powers = count(math.floor(math.log10(least)))
-    sizes = (float(f"{first}e{power}") for power in powers for first in (1, 2, 5))
-    return (size for size in sizes if size >= least * (1 - 1e-9))
-
-
-def _to_multiple(value: float, size: float) -> float:
-    return float(f"{round(value / size) * size:.15g}")
-
-
-def _or_zero(value: float | None) -> float:
-    return value or 0.0

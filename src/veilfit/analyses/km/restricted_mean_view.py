@@ -6,7 +6,6 @@ import msgspec
 
 from veilfit.analyses.km.result import KmResult, MeanDifference, RestrictedMean
 from veilfit.display import numbers, survival
-from veilfit.display.result import known
 from veilfit.display.table import TextTable
 from veilfit.display.view import View
 
@@ -47,22 +46,11 @@ def table(view: View[KmResult]) -> TextTable:
             "Withheld: the curve is withheld, or nobody was at risk for part of that time. If "
             "follow-up ends sooner, give the grid an earlier end."
         )
-    if coarse := [mean for mean in means.values() if _rounding_shows(mean)]:
-        size = max(known(mean.rounding) or 0 for mean in coarse)
-        made.notes.append(
-            f"Means are rounded, to at most the nearest {numbers.plain(size)}, so that they do "
-            "not show the counts of merged steps."
-        )
     return made
 
 
 def _has_estimates(result: KmResult) -> bool:
     return any(curve.rmst and curve.rmst.estimate is not None for curve in result.curves.values())
-
-
-def _rounding_shows(mean: RestrictedMean) -> bool:
-    """Whether it is coarser than the digits that the table prints."""
-    return (known(mean.rounding) or 0) > 10.0 ** -numbers.decimals_for(mean.estimate or 0, 3)
 
 
 def _cell(figure: RestrictedMean | MeanDifference) -> str:

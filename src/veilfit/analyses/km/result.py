@@ -19,8 +19,6 @@ class RestrictedMean(msgspec.Struct):
     se: Figure = None
     lower: Figure = None
     upper: Figure = None
-    # Of a merged curve: the estimate is the nearest multiple of this.
-    rounding: Maybe[float] = UNSET
 
 
 class MeanDifference(msgspec.Struct):
