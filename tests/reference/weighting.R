@@ -77,5 +77,18 @@ case <- function(w) {
     )
   )
 }
-found <- c(lapply(weights, case), list(score = estimates(score, vcov(score)), cut = sum(ate > 20)))
+
+# The plan of docs/observational.md.
+paper <- function(rows) {
+  p <- fitted(glm(hormon ~ age + meno + size + factor(grade) + nodes + pgr + er + chemo + year,
+                  binomial, rows, control = tight))
+  w <- ifelse(rows$hormon == 1, 1 - p, p)
+  fit <- coxph(Surv(dtime, death) ~ hormon + strata(era), rows, weights = w, robust = TRUE, eps = 1e-11)
+  curves <- survfit(Surv(ceiling(dtime / 365.25 * 4) / 4, death) ~ hormon, rows, weights = w)
+  list(arms = as.vector(table(rows$hormon)), effect = unname(c(coef(fit), sqrt(vcov(fit)))),
+       survival = summary(curves, times = c(2, 4, 6, 8, 10))$surv)
+}
+
+found <- c(lapply(weights, case), list(paper = paper(subset(rows, nodes > 0 & year >= 1982))),
+           list(score = estimates(score, vcov(score)), cut = sum(ate > 20)))
 cat(jsonlite::toJSON(found, digits = I(12), auto_unbox = TRUE), "\n")

@@ -163,6 +163,28 @@ def test_a_regression_with_a_small_weighted_cell_is_refused(model, formula, cell
     assert cell in run({"fit": (model, formula, {})}, SCORE, frame, columns=COLUMNS)["fit"].refused
 
 
+def test_under_an_att_only_the_unexposed_count_in_a_regression_s_cells():
+    frame, fit = patients(0), {"fit": ("linear", "age ~ treated + smoker + flag", {})}
+    exposed = frame.treated == 1
+    # One of the unexposed, and every other one of the exposed, both smokes and has the flag.
+    frame["flag"] = np.where(exposed, frame.index % 2, 1 - frame.smoker)
+    frame.loc[frame.index[~exposed][:40:2], "flag"] = 0
+    frame.loc[frame.index[~exposed & (frame.smoker == 1)][0], "flag"] = 1
+    ate, att = (run(fit, SCORE | {"estimand": e}, frame)["fit"] for e in ("ATE", "ATT"))
+    assert ate.n == 150
+    assert "smoker = 1 and flag = 1" in att.refused and "among the unexposed" in att.refused
+
+
+@pytest.mark.parametrize("stepped", [CURVES, SHARED])
+def test_a_few_events_past_the_grid_cannot_be_had_by_subtraction(stepped):
+    frame, risk = patients(0), ("logistic", "event ~ treated", {})
+    frame["time"] = frame.time.clip(upper=12)
+    assert run({"a": stepped, "risk": risk}, SCORE, frame)["a"].n == 150
+    frame.loc[frame.index[frame.event == 1][0], "time"] = 13
+    assert "after the grid's end" in run({"a": stepped, "risk": risk}, SCORE, frame)["a"].refused
+    assert run({"a": stepped}, SCORE, frame)["a"].n == 150
+
+
 def test_rows_are_common_within_each_arm():
     """Ten people miss the outcome, but one arm's weights would differ by one person's."""
     frame = patients(0)

@@ -35,6 +35,9 @@ FEW = ROWS[::4]
         ({"a": CURVES, "b": (*COX[:2], SHARED | {"grid": GRID | {"step": 30}})}, {}, "both sum"),
         ({"table": ("table1", "meno ~ age", {})}, {"estimand": "ATT"}, "Put the exposure before"),
         ({"table": ("table1", "hormon ~ I(age > 50) + I(age > 51)", {})}, {}, "each column once"),
+        ({"fit": ("linear", "er ~ hormon + (1 | site)", {})}, {}, "weighted_by"),
+        ({"fit": (*COX[:2], {"exposure": "hormon", "subgroups": ["meno"]})}, {}, "with subset"),
+        ({"table": ("table1", "~ age", {"by_site": True})}, {}, "weighted_by"),
         ({"risk": ("incidence", SURVIVAL + "hormon", {"grid": GRID})}, {}, "weighted_by"),
     ],
 )

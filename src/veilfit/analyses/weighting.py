@@ -11,12 +11,18 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 
 from veilfit.common.arrays import Floats, Ints
-from veilfit.common.errors import PlanError
+from veilfit.common.errors import AnalysisRefused, PlanError
 from veilfit.data.subset import without_rows
 from veilfit.data.table import Table
+from veilfit.data.variable import read_variable
+from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.formula import columns_of
+from veilfit.plan.grid import Grid
 from veilfit.plan.keys import AnalysisKeys, FormulaKeys
+from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
+from veilfit.plan.syntax import Node
+from veilfit.privacy.merging import is_small
 from veilfit.privacy.rules import GateCounts
 from veilfit.sealing import fixed
 from veilfit.sealing.fixed import Slots
@@ -49,6 +55,8 @@ class ScoredRows:
     # The source's rows, and the analysis's own. Positions in the second are places in the first.
     scored: Any
     own: Any
+    # By arm, the people whose event lies past a grid's end, if they are guarded.
+    late_events: Ints
     # The last that `rows_for` gave, and the coefficients that they are for.
     weighted: tuple[list[bytes], Any] | None = None
 
@@ -58,6 +66,9 @@ class ScoredRows:
 
 class Weighted(Model[Any]):
     """Stands before a model among a class's bases, and keeps it to the rows that have a score."""
+
+    # Set if it sums the weights of the events on this grid, and another analysis those of all.
+    guards_events_past: tuple[Grid, Layout] | None = None
 
     @property
     def propensity(self) -> Source:
@@ -71,7 +82,19 @@ class Weighted(Model[Any]):
         scored = self.propensity.prepare(table)
         if scored.design.left_out:
             table = without_rows(table, np.delete(np.arange(table.row_count), scored.design.rows))
-        return ScoredRows(scored, super().prepare(table))
+        own, late = super().prepare(table), np.zeros(0, np.int64)
+        if self.guards_events_past:
+            (grid, layout), places = self.guards_events_past, super().used_rows(own)[0]
+            time, event = (
+                read_variable(layout.responses[role], table.gathering([]), layout.dictionary)[
+                    places
+                ]
+                for role in ("time", "event")
+            )
+            arm = scored.design.responses["y"][places].astype(np.int64)
+            is_late = (event > 0) & (grid.rounded_up(time) > grid.steps)
+            late = np.bincount(arm[is_late], minlength=len(ARMS)).clip(max=self.rules.min_cell)
+        return ScoredRows(scored, own, late)
 
     def rows_for(self, query: Sum[Any], rows: ScoredRows, site: SiteContext) -> Any:
         asked = site.sources[self.propensity.name].asked
@@ -95,12 +118,19 @@ class Weighted(Model[Any]):
         return rows_by_arm(super().used_rows(rows.own), rows.scored.design)
 
     def gate_counts(self, rows: ScoredRows) -> Slots:
-        unscored = fixed.encode_integers([rows.scored.design.left_out])
-        return np.concatenate([unscored, super().gate_counts(rows.own)])
+        first = fixed.encode_integers([rows.scored.design.left_out, *rows.late_events])
+        return np.concatenate([first, super().gate_counts(rows.own)])
 
     def pass_gate(self, sites: int, total: Slots) -> GateCounts:
-        counts = super().pass_gate(sites, total[1:])
-        return replace(counts, left_out=counts.left_out + fixed.decode_counts(total[:1]).item())
+        first, rest = np.split(total, [1 + len(ARMS) * bool(self.guards_events_past)])
+        counts, (unscored, *late) = super().pass_gate(sites, rest), fixed.decode_counts(first)
+        if is_small(np.array(late), self.rules.min_cell).any():
+            raise AnalysisRefused(
+                f"Fewer than min_cell = {self.rules.min_cell} people of one arm have their event "
+                "after the grid's end, and another weighted analysis of that event would give "
+                "their weights by subtraction. Give the grid a later end, or a much earlier one."
+            )
+        return replace(counts, left_out=counts.left_out + int(unscored))
 
     def why_empty(self, rows: ScoredRows) -> list[str]:
         return self.propensity.why_empty(rows.scored) or super().why_empty(rows.own)
@@ -137,9 +167,24 @@ def source_keys(keys: Any, plan: Plan) -> Any:
     return next(other for other in plan.analysis if other.name == keys.weighted_by)
 
 
-def is_exposure(columns: Sequence[str], keys: AnalysisKeys, plan: Plan) -> bool:
-    """Whether these are the columns of the exposure that the analysis's weights are for."""
-    return list(columns) == columns_of([source_keys(keys, plan).expanded.response])
+def is_exposure(nodes: Sequence[Node], keys: AnalysisKeys, plan: Plan) -> bool:
+    """Whether these split the rows just as the exposure does that the weights are for."""
+    exposure = source_keys(keys, plan).expanded.response
+    if not exposure or (columns := columns_of(nodes)) != columns_of([exposure]):
+        return False
+    declared = plan.columns.get(columns[0], UNDECLARED).categories if len(columns) == 1 else ()
+    plain = exposure.kind == "column" or len(declared) == len(ARMS)
+    return plain or all(node.typed == exposure.typed for node in nodes)
+
+
+def shares_event(keys: Any, plan: Plan) -> bool:
+    """Whether another analysis sums the weights of all who have its event, at whatever time."""
+    event = set(columns_of(keys.expanded.response.children[-1:]))
+    others: Any = (other for other in plan.analysis if getattr(other, "weighted_by", None))
+    return plan.rules.min_cell > 1 and any(
+        other.model not in ("km", "cox", "finegray") and event & set(other.expanded.columns)
+        for other in others
+    )
 
 
 def require_common_steps(keys: Any, plan: Plan) -> bool:
@@ -156,7 +201,7 @@ def require_common_steps(keys: Any, plan: Plan) -> bool:
 
     def steps(analysis: Any) -> object:
         formula = analysis.expanded
-        groups = columns_of(formula.variables)
+        groups = formula.variables
         by_arm = not formula.strata and (not groups or is_exposure(groups, analysis, plan))
         return formula.response.typed, analysis.grid, by_arm or (analysis.model, analysis.formula)
 

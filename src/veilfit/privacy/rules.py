@@ -22,6 +22,10 @@ class TooFewSites(AnalysisRefused):
     """A rehearsal adds which sites had no usable row; the lead of a real study is not told."""
 
 
+class SmallCell(AnalysisRefused):
+    """A few people are in a level, or in a combination of levels."""
+
+
 @dataclass(frozen=True)
 class GateCounts:
     """What the gate opens to every party. Without `cluster`, each row is a person."""
@@ -116,7 +120,7 @@ def apply_rules(
     if len(small := np.flatnonzero(is_small(in_cells, rules.min_cell))):
         who = f"people (values of {cluster})" if cluster else "pooled rows"
         names = list(dict.fromkeys(cells.describe(in_cells, small)))
-        raise AnalysisRefused(
+        raise SmallCell(
             f"Fewer than min_cell = {rules.min_cell} {who} have {listing(names)}. Merge the "
             "level with another, leave the term out, or lower min_cell under [rules]."
         )

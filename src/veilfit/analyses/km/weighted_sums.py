@@ -34,6 +34,8 @@ class WeightedCurves(Weighted, KaplanMeier):  # type: ignore[misc]
         weighting.require_one_row_each(keys, self.late_entry, "curves take")
         # Then no block may reach across a step of that fit's grid.
         self.beside_shared_baseline = weighting.require_common_steps(keys, plan)
+        if weighting.shares_event(keys, plan):
+            self.guards_events_past = self.grid, self.layout
         self.additive = False
         self.cells = len(self.names), len(ARMS), len(EXITS), self.grid.steps
         self.sizes = {"cells": math.prod(self.cells)}

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from veilfit.analyses.propensity.keys import PropensityKeys
-from veilfit.analyses.regression.model import Likelihood, Regression
+from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.sample import Basis, Sample
 from veilfit.analyses.weighting import ARMS, Weights, columns_by_arm, rows_by_arm
 from veilfit.common.arrays import Floats, Ints
@@ -26,10 +27,10 @@ MOST_WEIGHT = 1e6
 class Propensity(Regression):
     keys: PropensityKeys
 
-    def __init__(self, keys: PropensityKeys, plan: Plan, likelihood: Likelihood) -> None:
+    def __init__(self, keys: PropensityKeys, plan: Plan, likelihood: Any) -> None:
         super().__init__(keys, plan, likelihood)
         # The family ends its fit by asking this model's sums.
-        vars(likelihood)["model"] = self
+        likelihood.model = self
         self.exposure = self.layout.responses["y"].name
         # Only a table that is held whole can be compared with others arm by arm.
         self.additive = False

@@ -31,7 +31,7 @@ class WeightedTable1(Weighted, Table1):  # type: ignore[misc]
         self.usual_rounds = 2 + bool(self.numbers)
         if self.rules.min_cell == 1:
             return
-        by_arm = weighting.is_exposure(columns_of([self.formula.response]), keys, plan)
+        by_arm = weighting.is_exposure(keys.grouping, keys, plan)
         if weighting.source_keys(keys, plan).estimand == "ATT" and not by_arm:
             raise PlanError(
                 "The exposed of an ATT all weigh 1, so a cell that mixes the arms could show one "
