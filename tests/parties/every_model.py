@@ -71,6 +71,18 @@ _EXACT_ONLY |= {
     "weighted shared": ("cox", _SURVIVAL + "sex", _WEIGHTED | _SHARED),
     "weighted logistic": ("logistic", "event ~ sex + z", _WEIGHTED | {"exposure": "sex"}),
 }
+_GAPS = {"x_seen": "ifelse(count == 1, NA, x)", "arm_seen": "ifelse(weight == 1, NA, arm)"}
+_FILLED = {"imputed_by": "filled"}
+_IMPUTED = {
+    "filled": (
+        "impute",
+        "~ x_seen + arm_seen + sex + Surv(time, event)",
+        {"imputations": 2, "iterations": 2},
+    ),
+    "cox": ("cox", _SURVIVAL + "x_seen + arm_seen", _FILLED),
+    "score": ("propensity", "sex ~ x_seen", _FILLED),
+    "km": ("km", _SURVIVAL + "sex", _WEIGHTED | {"grid": _SHARED["grid"]}),
+}
 _BY_SITE = {
     "estimates": ("cox", _SURVIVAL + "x + sex", {"exposure": "sex"}),
     "table1": ("table1", "~ x + arm", {}),
@@ -93,6 +105,7 @@ PLANS = {
     "exact": _plan("Exact", _BOTH_WAYS | _EXACT_ONLY),
     "private": _plan("Private", _BOTH_WAYS, epsilon=8.0, cluster="person"),
     "cohort": _plan("Cohort", _OF_COHORT) | _COHORT,
+    "imputed": _plan("Imputed", _IMPUTED) | {"derive": _GAPS},
     "by site": _plan("By site", _BY_SITE, by_site=True) | {"rules": {"allow_site_results": True}},
     "plugins": _plan("Plug-ins", _PLUGINS),
 }

@@ -48,6 +48,7 @@ MODELS = {
     "km": _Registered("km.kind", "km.private"),
     "incidence": _Registered("incidence.kind"),
     "finegray": _Registered("regression.families.finegray"),
+    "impute": _Registered("impute.kind"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
     "custom": _Registered("custom.installed"),
@@ -83,8 +84,12 @@ def _build(keys: AnalysisKeys, plan: Plan, sources: dict[str, Model[Any]]) -> Mo
         model = build(keys, plan)
         if "weighted_by" in sources and not isinstance(model, Weighted):
             raise PlanError(f"This {keys.model} model has no weighted form. Remove weighted_by.")
-    model.sources = sources
-    return model
+        model.sources = sources
+        if not sources:
+            return model
+        from veilfit.analyses.imputed.model import Imputed, is_imputed
+
+        return Imputed(keys, plan, model) if is_imputed(sources) else model
 
 
 CATALOGUE = Catalogue(parse_plan, build_models)

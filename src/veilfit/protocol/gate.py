@@ -207,7 +207,7 @@ class Gate:
                     f"by fewer than min_cell = {rules.min_cell} people, and leaving those out only "
                     "makes other such differences. Use fewer columns that miss a few values."
                 )
-        close = [(a, b) for a, b in close if not {a.analysis, b.analysis} & refused.keys()]
+        close = [pair for pair in close if not any(own.analysis in refused for own in pair)]
         waiting = [analysis for analysis in totals if analysis not in refused]
         passes = [*self.passes, close] if close else self.passes
         gate = replace(self, waiting=waiting, sites=sites, refused=refused, passes=passes)

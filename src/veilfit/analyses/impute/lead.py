@@ -48,7 +48,7 @@ class Equation:
         )
         self.theta = np.zeros((model.keys.imputations, model.coefficients(column)))
         self.free = np.ones(self.theta.shape[1], bool)
-        # By iteration: the mean and the SD of each chain's draws.
+        # For the first sweep and then each iteration: the mean and the SD of each chain's draws.
         self.trace: list[Floats] = []
 
     def start(self) -> Lead[None]:
@@ -79,15 +79,23 @@ class Equation:
             )
         self.theta[:] = found.theta
 
-    def fit(self) -> Lead[Posterior]:
+    def fit(self, undrawn: list[slice]) -> Lead[Posterior]:
+        """The model does without the features that are still `undrawn`."""
+        used, predictors = np.ones(self.model.width, bool), self.model.predictors(self.column)
+        for features in undrawn:
+            used[features] = False
         if self.variable.levels:
             at = yield from ask(CategoryScores(self.scaling, self.column, self.theta))
-            found = posterior.of_category(self.theta, at.gradient, at.hessian, self.free)
+            free = self.free & np.resize(used[predictors], len(self.free))
+            found = posterior.of_category(self.theta, at.gradient, at.hessian, free)
         else:
             products = yield from ask(CrossProducts(self.scaling, self.column))
-            predictors, own = self.model.predictors(self.column), self.variable.features.start
-            found = posterior.of_number(products, predictors, own, self.observed)
-        self.theta, self.free = found.estimate, ~found.aliased
+            own = self.variable.features.start
+            found = posterior.of_number(
+                products * np.outer(used, used), predictors, own, self.observed
+            )
+        if not undrawn:
+            self.theta, self.free = found.estimate, ~found.aliased
         return found
 
     def draw(self, step: int, found: Posterior) -> Lead[None]:
@@ -121,8 +129,11 @@ def lead(model: Imputation, inputs: Inputs) -> Lead[ImputationResult]:
     ]
     yield from together([equation.start() for equation in equations])
     owed: list[Lead[Any]] = []
-    for step, equation in enumerate(equations * model.keys.iterations):
-        *_, found = yield from together([*owed, equation.fit()])
+    # A first sweep draws each column from those before it. Columns that are alike and missing
+    # together would take many iterations to move away from any fixed start.
+    for step, equation in enumerate(equations * (1 + model.keys.iterations)):
+        undrawn = [later.variable.features for later in equations[step + 1 :]]
+        *_, found = yield from together([*owed, equation.fit(undrawn)])
         owed = [equation.draw(step, found)]
     yield from owed[0]
     return _written_up(model, counts, equations)
@@ -177,10 +188,12 @@ def _written_up(
     # A level that nobody has is aliased as a matter of course.
     sparse = {v.name for i, v in enumerate(model.variables) if not seen[model.level_range(i)].all()}
     for equation in equations:
-        name, (mean, sd) = equation.variable.name, np.transpose(equation.trace, (1, 2, 0))
+        name, (mean, sd) = equation.variable.name, np.transpose(equation.trace[1:], (1, 2, 0))
         columns[name].method = equation.variable.method
         columns[name].trace = Trace(mean.tolist(), sd.tolist())
-        columns[name].drifts = _drifts(mean, _FALSE_ALARM / len(equations))
+        if model.keys.iterations >= _LEAST_ITERATIONS:
+            alarm = _FALSE_ALARM / (2 * len(equations))
+            columns[name].drifts = _drifts(mean, alarm) or _drifts(sd, alarm)
         aliased = [own for own in equation.owners(~equation.free) if own not in sparse]
         if aliased and name not in sparse:
             warnings.append(
@@ -203,11 +216,9 @@ def _written_up(
     )
 
 
-def _drifts(means: Floats, alarm: float) -> bool | None:
+def _drifts(figures: Floats, alarm: float) -> bool:
     """A paired t test between the middle iteration and the last. The chains are independent."""
-    chains, iterations = means.shape
-    if iterations < _LEAST_ITERATIONS:
-        return None
-    change = means[:, -1] - means[:, iterations // 2]
+    chains, iterations = figures.shape
+    change = figures[:, -1] - figures[:, (iterations - 1) // 2]
     reach = special.stdtrit(chains - 1, 1 - alarm / 2) * change.std(ddof=1) / math.sqrt(chains)
-    return bool(abs(change.mean()) > reach + 1e-9 * np.abs(means).max())
+    return bool(abs(change.mean()) > reach + 1e-9 * np.abs(figures).max())

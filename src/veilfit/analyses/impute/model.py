@@ -76,7 +76,7 @@ class Imputation(Model[Rows]):
         self.sizes = {"features": self.width, "chains": keys.imputations}
         self.sizes["levels"] = sum(len(own.levels) for own in self.variables)
         self.sizes["numbers"] = len(self.numbers)
-        self.most_steps = keys.iterations * len(self.listed)
+        self.most_steps = (keys.iterations + 1) * len(self.listed)
         self.usual_rounds = self.most_steps + 8
         self._identifying = self._columns_of_dependents(plan)
 

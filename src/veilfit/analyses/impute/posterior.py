@@ -41,11 +41,12 @@ def of_number(products: Floats, predictors: Ints, own: int, rows: int) -> Poster
 
 
 def of_category(theta: Floats, gradient: Floats, hessian: Floats, free: Bools) -> Posterior:
-    """Normal, one Newton step from the chain's last estimate.
+    """Normal, one Newton step from the chain's last estimate. What is not `free` is zero.
 
     The estimate moves by under a standard error between iterations, and a step squares that.
     """
-    precision = 1 / (PRIOR_SD * PRIOR_SD)
+    gradient = gradient - exact.total(hessian * (theta * ~free)[:, None])
+    theta, precision = theta * free, 1 / (PRIOR_SD * PRIOR_SD)
     root = inverse_root((hessian + precision * np.eye(len(free))) * (free & free[:, None]))
     turned = exact.total(root * (gradient + precision * theta)[:, :, None], axis=1)
     step = exact.total(root * turned[:, None])

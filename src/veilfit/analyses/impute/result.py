@@ -20,7 +20,7 @@ class ImputedColumn(Part):
     # The rest is given if any value is missing. The method is named as in mice.
     method: str | None = None
     trace: Trace | None = None
-    # Whether the chains' mean was still moving in the later half of the iterations.
+    # Whether the chains' mean or SD was still moving in the later half of the iterations.
     drifts: bool | None = None
 
 

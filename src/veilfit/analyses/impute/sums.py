@@ -118,7 +118,7 @@ class CategoryScores(OfColumn["CategoryScores.Total"], frozen=True):
     @classmethod
     def allowed(cls, model: Imputation) -> int:
         categories = sum(bool(own.levels) for own in model.listed)
-        return categories * (model.keys.iterations + MAX_EVALUATIONS)
+        return categories * (model.keys.iterations + 1 + MAX_EVALUATIONS)
 
     def admit(self, model: Imputation, asked: Memory) -> None:
         require(model.listed[self.column].levels and len(self.theta) in (1, model.keys.imputations))
@@ -172,7 +172,9 @@ class Draw(OfColumn[Floats], frozen=True):
         variable, missing = model.variables[self.column], rows.missing[self.column]
         (chains, count), purpose = self.estimate.shape, (model.name, self.step)
         shared = draws.uniforms(site.seed, ("parameters", purpose), chains, count + 1)
-        drawn = draws.uniforms(site.own_seed, ("values", purpose), chains, len(missing))
+        drawn = draws.uniforms(
+            site.own_seed, ("values", site.number, purpose), chains, len(missing)
+        )
         for chain, own in enumerate(drawn):
             x = rows.in_chain(chain, self.scaling, site.memory).take(missing, axis=0)
             noise = self.root[chain].reshape(count, count) @ special.ndtri(shared[chain, 1:])

@@ -13,6 +13,7 @@ from veilfit.analyses.imputed import requirements
 from veilfit.analyses.imputed.pooling import pooled_result
 from veilfit.analyses.imputed.rows import IncompleteRows, completed, stand_in
 from veilfit.analyses.imputed.sums import CountAgain, in_imputation
+from veilfit.analyses.table1.sums import Table1
 from veilfit.common.arrays import Floats, Ints
 from veilfit.common.errors import AnalysisRefused, PlanError, listing
 from veilfit.data.table import Table
@@ -58,7 +59,7 @@ class Imputed(Model[IncompleteRows]):
             for name, node in source.cohort.derived.items()
             if name in read and name not in source.names and requirements.made_from(name, source)
         }
-        self.objections = requirements.objections(keys, each.columns, source)
+        self.objections = requirements.objections(keys, plan, each.columns, source)
 
     @property
     def columns(self) -> list[str]:
@@ -137,12 +138,20 @@ class Imputed(Model[IncompleteRows]):
         self.each.require_memory([rows.stand_in for rows in sites])
 
     def gate_counts(self, rows: IncompleteRows) -> Slots:
-        """The last two give the length of its own counts, which is the same at every site."""
-        slots = len(self.each.gate_counts(rows.stand_in))
-        return fixed.encode_integers([len(rows), rows.left_out, slots, 1])
+        """The head's last two give the length of its own counts, which is the same at every site."""
+        own = self.each.gate_counts(rows.stand_in)
+        head = fixed.encode_integers([len(rows), rows.left_out, len(own), 1])
+        return np.concatenate([head, own]) if self._keeps_counts else head
+
+    @property
+    def _keeps_counts(self) -> bool:
+        """A Table 1 admits queries by its gate's counts, which no imputed value changes."""
+        return isinstance(self.each, Table1)
 
     def pass_gate(self, sites: int, total: Slots) -> GateCounts:
-        rows, left_out, slots, roster = fixed.decode_counts(total).tolist()
+        rows, left_out, slots, roster = fixed.decode_counts(total[:4]).tolist()
+        if self._keeps_counts:
+            self.each.pass_gate(sites, total[4:])
         return FirstCounts(sites, rows, left_out, slots=slots // roster)
 
     def check_sources(self, counts: Mapping[str, GateCounts | None]) -> None:
@@ -181,6 +190,11 @@ def lead(model: Imputed, inputs: Inputs) -> Lead[Any]:
             f"The imputation models of {model.source.name!r} lack {listing(lacking)}, and so take "
             "the imputed columns to be unrelated to it. Rows that miss it are left out. Add it to "
             "that formula."
+        )
+    if model.keys.expanded.random:
+        result.warnings.append(
+            "The imputation models ignore the groups, so the random effects of imputed columns, "
+            "and the errors of their coefficients, tend to be too small."
         )
     return result
 

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 from scipy import special
 
-from veilfit.analyses.imputed import rubin
+from veilfit.analyses.imputed import rubin, weighted
+from veilfit.analyses.km.result import AtTimes, Curve, MeanDifference, Median, RestrictedMean
+from veilfit.analyses.propensity.lead import balance_warnings
+from veilfit.analyses.propensity.result import Overlap, PropensityResult
 from veilfit.analyses.regression import inference
 from veilfit.analyses.regression.families.parametric import Tabulated
 from veilfit.analyses.regression.result import RegressionResult, Subgroups, Tests
@@ -36,6 +40,7 @@ class Pooler:
             Test: self._chi_squared,
             Tests: lambda each: Tests(wald=self.pooled([own.wald for own in each])),
             Subgroups: self._subgroups,
+            Overlap: weighted.overlap,
         }
 
     def pooled(self, each: Sequence[Any]) -> Any:
@@ -101,7 +106,12 @@ class Pooler:
 def pooled_result(each: Sequence[Any], model: Any) -> Any:
     """`model` is the analysis that gave each."""
     try:
-        result = _regression(each)
+        if isinstance(each[0], PropensityResult):
+            result: Any = _propensity(each, model)
+        elif isinstance(each[0], RegressionResult):
+            result = _regression(each)
+        else:
+            result = _descriptive(each)
     except Unlike:
         raise AnalysisRefused(
             "The imputations' results have different terms or steps, so they cannot be pooled. "
@@ -152,6 +162,37 @@ def _regression(each: Sequence[RegressionResult]) -> RegressionResult:
     return result
 
 
+def _propensity(each: Sequence[PropensityResult], model: Any) -> RegressionResult:
+    """Its balance is judged on the mean differences."""
+    for own in each:
+        of_balance = balance_warnings(model, own)
+        own.warnings = [warning for warning in own.warnings if warning not in of_balance]
+    result = _regression(each)
+    assert isinstance(result, PropensityResult)
+    result.warnings += balance_warnings(model, result)
+    return result
+
+
+def _descriptive(each: Sequence[Any]) -> Any:
+    """Weighted curves, or a weighted Table 1."""
+    df, merged = each[0].n - 1, any(getattr(own, "merged", False) for own in each)
+    pooler = Pooler(df)
+
+    def curve(curves: Sequence[AtTimes]) -> Any:
+        if any(own.time != curves[0].time for own in curves):
+            raise Unlike
+        return pooler.fields(curves, **weighted.survival(curves, df, merged))
+
+    pooler.by_type |= {
+        AtTimes: curve,
+        Curve: curve,
+        Median: weighted.median,
+        RestrictedMean: partial(weighted.restricted_mean, complete_df=df),
+        MeanDifference: partial(weighted.mean_difference, complete_df=df),
+    }
+    return pooler.fields(each, warnings=distinct_warnings(each))
+
+
 def _complete_df(each: Sequence[RegressionResult]) -> float:
     """As in mice, a survival model has its events less its terms."""
     found = []
@@ -169,8 +210,7 @@ def _tabulated(each: Sequence[Tabulated], pooler: Pooler, t_df: int | None) -> T
         middle, higher = np.log(-np.log(shares)).swapaxes(0, 1)
         errors = (higher - middle) / special.stdtrit(t_df or np.inf, 0.975)
         found = rubin.pool(middle, errors, pooler.complete_df)
-        ends = found.estimate + np.array([[0], [1], [-1]]) * found.reach
-        ends[0] = found.estimate
+        ends = found.estimate, found.estimate + found.reach, found.estimate - found.reach
         survival, lower, upper = np.exp(-np.exp(ends)).tolist()
     pooled: Tabulated = pooler.fields(each, survival=survival, lower=lower, upper=upper)
     return pooled

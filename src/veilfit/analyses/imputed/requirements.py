@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from veilfit.analyses.impute.model import Imputation
+from veilfit.analyses.weighting import source_keys
 from veilfit.common.errors import PlanError, listing
 from veilfit.plan import expressions
 from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.formula import columns_of
-from veilfit.plan.keys import FormulaKeys
-from veilfit.plan.syntax import Node
+from veilfit.plan.keys import FormulaKeys, GroupedKeys
+from veilfit.plan.schema import Plan
+from veilfit.plan.syntax import Node, parse_expression
 from veilfit.privacy.bounds import value_range
 
 _NEED_A_RANGE = ("log", "log2", "log10", "log1p", "sqrt")
@@ -23,16 +25,20 @@ _NO_RUBIN = {
 
 
 def require_plan(keys: FormulaKeys, source: Imputation) -> None:
-    given = keys.model_dump()
+    given = keys.model_dump(by_alias=True)
     for key in filter(given.get, _NO_RUBIN):
         raise PlanError(f"imputed_by cannot go with {key}: {_NO_RUBIN[key]}. Remove one.")
-    if source.keys.subset not in (None, keys.subset):
+    if not (keys.outcome or given.get("weighted_by")):
         raise PlanError(
-            f"{source.name!r} imputes only the rows with {source.keys.subset}. Give this analysis "
-            "the same subset, or remove it there."
+            f"A {keys.model} analysis describes the recorded values, and takes imputed_by only "
+            "beside weighted_by. Remove it."
         )
     outcome = keys.expanded.response
-    if outcome and (lacking := not_in_model(columns_of([outcome]), source)):
+    if (
+        outcome
+        and (keys.outcome or outcome.calls("Surv"))
+        and (lacking := not_in_model(columns_of([outcome]), source))
+    ):
         added = outcome.typed if outcome.calls("Surv") else " + ".join(lacking)
         raise PlanError(
             f"The imputation model of {source.name!r} lacks the outcome {listing(lacking)}, which "
@@ -54,23 +60,40 @@ def made_from(name: str, source: Imputation) -> set[str]:
     return {found for other in inside for found in made_from(other, source)}
 
 
-def objections(keys: FormulaKeys, columns: list[str], source: Imputation) -> dict[str, str]:
+def objections(
+    keys: FormulaKeys, plan: Plan, columns: list[str], source: Imputation
+) -> dict[str, str]:
     """By column, why the analysis cannot take imputed values of it. It may turn out complete."""
     found: dict[str, str] = {}
+    for name in (name for node in _fixed_parts(keys, plan) for name in _sources(node, source)):
+        found[name] = (
+            f"{name} is imputed, so each imputation would have other groups, or merge other steps. "
+            f"Leave out the rows that miss it, by an [[eligibility]] criterion !is.na({name})."
+        )
     for name, reason in _objections(keys, columns, source):
         found.setdefault(name, reason)
     return found
+
+
+def _fixed_parts(keys: FormulaKeys, plan: Plan) -> list[Node]:
+    """What decides a table's columns, or the counts by which steps are merged."""
+    parts = list(keys.grouping) if isinstance(keys, GroupedKeys) else []
+    if getattr(keys, "grid", None):
+        parts += [*filter(None, [keys.expanded.response]), *keys.expanded.strata]
+        if getattr(keys, "weighted_by", None):
+            parts.append(source_keys(keys, plan).expanded.response)
+    return parts
 
 
 def _objections(
     keys: FormulaKeys, columns: list[str], source: Imputation
 ) -> Iterator[tuple[str, str]]:
     cohort, formula = source.cohort, keys.expanded
-    if keys.subset != source.keys.subset:
-        for name in _sources(cohort.subsets[keys.name], source):
+    if keys.subset and keys.subset != source.keys.subset:
+        for name in _sources(parse_expression(keys.subset), source):
             reason = (
                 f"Its subset depends on {name}, which is imputed, so each imputation would have "
-                f"other rows. Give {source.name!r} the same subset, or use subgroups."
+                f"other rows. Move the subset to {source.name!r}, or use subgroups."
             )
             yield name, reason
     nodes = [formula.response, *formula.variables, *formula.offsets, *formula.strata]
@@ -85,6 +108,12 @@ def _objections(
                     "[derive], and impute that instead."
                 )
                 yield name, reason
+    for name in _sources(formula.response, source) if formula.random and formula.response else ():
+        reason = (
+            f"{name} is imputed by a model without groups, which would shrink the variance between "
+            f"them. Leave out the rows that miss it, by an [[eligibility]] criterion !is.na({name})."
+        )
+        yield name, reason
     if (left := formula.response) and keys.model != "linear" and keys.outcome:
         for part in left.children if left.calls("Surv") else [left]:
             yield from _outcome_objections(keys.model, part, left, source)

@@ -48,6 +48,8 @@ def pooled_estimate(each: Sequence[Estimate], complete_df: float) -> Estimate:
     limits = found.estimate - found.reach, found.estimate + found.reach
     figures = found.estimate, found.se, *limits, p, found.df, found.fmi
     estimate, se, lower, upper, tail, df, fmi = (None if np.isnan(x) else float(x) for x in figures)
+    if any(own.lower is None for own in each):
+        lower = upper = tail = None
     return Estimate(estimate, se, lower, upper, tail, df=df, fmi=fmi)
 
 

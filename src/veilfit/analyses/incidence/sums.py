@@ -21,7 +21,7 @@ MAX_CAUSES = 20
 class IncidenceKeys(KmKeys):
     @model_validator(mode="after")
     def _each_row_counts_once(self) -> "IncidenceKeys":
-        for key in ("cluster", "weighted_by"):
+        for key in ("cluster", "weighted_by", "imputed_by"):
             if getattr(self, key, None) is not None:
                 raise ValueError(
                     f"sets {key}, which incidence does not take: each row counts as one person. "

@@ -12,6 +12,7 @@ from veilfit.plan.syntax import Node
 class KmKeys(GroupedKeys):
     grid: Grid
     weighted_by: str | None = None
+    imputed_by: str | None = None
     times: Annotated[list[Positive], Field(min_length=1, max_length=100)] | None = None
 
     @model_validator(mode="after")

@@ -52,6 +52,11 @@ class KmView(WeightedView[KmResult]):
             )
         else:
             yield "Survival was estimated by the Kaplan-Meier method, with Greenwood's variance."
+        if count := result.pooled_imputations:
+            yield (
+                f"Curves were estimated within each of {count} imputations, and pooled by Rubin's "
+                "rules. Any test was pooled by the D2 method."
+            )
         yield from causes.sentences(self)
         if result.logrank:
             robust = " (the robust score test of a Cox model)" * bool(self.weights)

@@ -81,7 +81,7 @@ class PropensityScore(Logistic):
         result.overlap = _overlap(last_bins, total.people, pooled.min_cell)
         if model.keys.max_weight:
             result.capped = None if is_small(counted.capped, pooled.min_cell) else counted.capped
-        result.warnings += _warnings(model, result)
+        result.warnings += balance_warnings(model, result)
 
 
 def _require_optimum(model: Propensity, fit: Fit) -> None:
@@ -139,7 +139,7 @@ def _overlap(last_bins: Ints, people: Ints, min_cell: int) -> Overlap:
     return Overlap([0.0, *((last_bins[ends] + 1) / SCORE_BINS).tolist()], *merged.tolist())
 
 
-def _warnings(model: Propensity, result: PropensityResult) -> list[str]:
+def balance_warnings(model: Propensity, result: PropensityResult) -> list[str]:
     found, least = [], model.rules.min_cell
     after = {name: own.after for name, own in result.balance.items()}
     sizes = {name: abs(size) for name, size in after.items() if size and abs(size) > BALANCED}

@@ -76,6 +76,11 @@ class PropensityView(LogisticView):
             "logistic regression on all sites' rows."
         )
         yield from self._penalty_sentences()
+        if count := result.pooled_imputations:
+            yield (
+                f"The score and the weights were estimated within each of {count} imputations, "
+                "and the balance is the mean over them."
+            )
         estimand = result.estimand or ""
         yield f"Weights for {weights.ESTIMANDS[estimand]} were {_FORMULAS[estimand]}."
         if result.capped is not UNSET:

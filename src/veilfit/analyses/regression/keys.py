@@ -25,6 +25,7 @@ class RegressionKeys(FormulaKeys):
     max_iterations: Annotated[int, Field(ge=1, le=100_000)] | None = None
     weights: str | None = None
     weighted_by: str | None = None
+    imputed_by: str | None = None
     robust: bool | None = None
     exposure: str | None = None
     subgroups: Annotated[list[str], Field(min_length=1, max_length=MOST_SUBGROUPS)] | None = None

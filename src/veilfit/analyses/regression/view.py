@@ -12,7 +12,7 @@ from veilfit.analyses.regression.by_site.chart import site_charts
 from veilfit.analyses.regression.by_site.view import site_sentences, site_tables
 from veilfit.analyses.regression.charts import solver_charts
 from veilfit.analyses.regression.effects import view as effects
-from veilfit.analyses.regression.inference import wald_table
+from veilfit.analyses.regression.inference import barnard_rubin, wald_table
 from veilfit.analyses.regression.mixed.view import random_sentences, random_tables
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.subgroups import view as subgroups
@@ -157,6 +157,8 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
             yield "Estimates that the privacy noise left unreliable were withheld."
         if self.has_intervals:
             yield self._interval_sentence()
+        if result.pooled_imputations and self.has_intervals:
+            yield "Joint Wald tests were pooled by the D1 method."
             yield from [TAKEN_AS_KNOWN] * bool(self.weights)
         yield from effects.sentences(self, result)
         yield from subgroups.sentences(self)
@@ -185,7 +187,9 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
         if self.private:
             return "The 95% intervals allow for the privacy noise."
         kind, reference = self.result.se_type or "model", "Wald's method"
-        if self.t_df:
+        if count := self.result.pooled_imputations:
+            reference = f"Rubin's rules over {count} imputations, with Barnard and Rubin's df,"
+        elif self.t_df:
             reference = f"the t distribution on {self.t_df:,} degrees of freedom"
         by = f", clustered by {self.labels.bare(self.keys['cluster'])}" if kind == "cluster" else ""
         errors = f"{_ERRORS[kind]} standard errors{by}"
@@ -195,6 +199,8 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
     def t_df(self) -> int | None:
         """Version 0.1.0 used t for a linear model alone, and did not say so."""
         result = self.result
+        if result.pooled_imputations:
+            return None
         return result.t_df or (result.df_residual if result.model == "linear" else None)
 
     def predict(self, rows: "pd.DataFrame", type: str | None, times: Any) -> Any:
@@ -247,7 +253,12 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
                 "A covariance of these terms is withheld: one of them may have under min_cell "
                 "people in common with another term, or apart from it. Merge levels."
             )
-        (found,) = wald_table(np.array([along @ estimates]), np.sqrt([variance]), self.t_df)
+        df: float | None = self.t_df
+        if count := self.result.pooled_imputations:
+            between = pd.DataFrame(self.result.between_covariance, known_names, known_names, float)
+            share = along @ between.loc[names, names].to_numpy() @ along / variance
+            df = float(barnard_rubin(share, count, self.result.complete_df or 1))
+        (found,) = wald_table(np.array([along @ estimates]), np.sqrt([variance]), df)
         figures = {key: getattr(found, key) for key in ("estimate", "se", "lower", "upper", "p")}
         return pd.Series(figures | self.ratios_of(found), dtype=float)
 

@@ -169,7 +169,10 @@ class WriteUp:
             return tests
         if not separated[which].any():
             df = self.clusters and self.clusters - 1
-            tests.wald = inference.wald_test(fit.theta[which], covariance[np.ix_(which, which)], df)
+            # In the data's own units, which are the same in every imputation.
+            unit = self.fitter.by_parameter(fit.basis.unit / fit.basis.scale)[which]
+            own = covariance[np.ix_(which, which)] * np.outer(unit, unit)
+            tests.wald = inference.wald_test(fit.theta[which] * unit, own, df)
         smaller = fit.without.get(term)
         if smaller and smaller.at_optimum and not (fit.pseudo_likelihood and fit.robust):
             df = len(fit.theta) - len(smaller.theta) + len(smaller.aliased)

@@ -31,6 +31,7 @@ MAX_CELLS = 20_000
 
 class Table1Keys(GroupedKeys):
     weighted_by: str | None = None
+    imputed_by: str | None = None
     by_site: bool = False
 
     @model_validator(mode="after")

@@ -54,6 +54,8 @@ class Table1View(WeightedView[Table1Result]):
             yield "Numbers are given as mean (SD), and as median and quartiles from pooled counts."
         if any(found.smd is not None for found in variables):
             yield "Groups were compared by standardised mean differences."
+        if count := self.result.pooled_imputations:
+            yield f"Each figure is the mean over {count} imputations, imputed values included."
         if self.names_sites:
             yield "Each site summarised its own rows, and applied the rules to its own counts."
         if not self.private and self.min_cell > 1:
