@@ -31,7 +31,7 @@ def with_sources(analysis, plan):
 # Plug-ins are left out: their code is their authors', and no site replays it.
 ANALYSES = {
     f"{plan} {analysis['name']}": PLANS[plan] | {"analysis": with_sources(analysis, plan)}
-    for plan in ("exact", "private", "by site")
+    for plan in ("exact", "private", "by site", "validated")
     for analysis in PLANS[plan]["analysis"]
     if analysis["name"] != "refused"
 }

@@ -87,6 +87,13 @@ _BY_SITE = {
     "estimates": ("cox", _SURVIVAL + "x + sex", {"exposure": "sex"}),
     "table1": ("table1", "~ x + arm", {}),
 }
+_FOLDS = {"validate": "folds", "folds": 4}
+_VALIDATED = {
+    "lasso": ("logistic", "event ~ x + z + w", _FOLDS | {"l1": "cv"}),
+    "cox": ("cox", _SURVIVAL + "x + z", _FOLDS | _SHARED),
+    "weibull": ("parametric", _SURVIVAL + "x + z", _FOLDS | {"risk_groups": 3}),
+    "given": ("validate", "event ~ plogis(0.5 + 0.6 * x)", {}),
+}
 _PLUGINS = {
     "probit": ("custom", "event ~ x + z", {"plugin": "probit"}),
     "network": ("fedavg", "event ~ x + z", {"plugin": "small-network", "rounds": 3}),
@@ -107,6 +114,7 @@ PLANS = {
     "cohort": _plan("Cohort", _OF_COHORT) | _COHORT,
     "imputed": _plan("Imputed", _IMPUTED) | {"derive": _GAPS},
     "by site": _plan("By site", _BY_SITE, by_site=True) | {"rules": {"allow_site_results": True}},
+    "validated": _plan("Validated", _VALIDATED),
     "plugins": _plan("Plug-ins", _PLUGINS),
 }
 

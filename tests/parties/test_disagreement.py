@@ -63,6 +63,27 @@ def test_a_site_that_derives_another_query_stops_until_it_is_mended(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("carrier", ["folder", "relay"])
+def test_a_lead_that_derived_another_query_goes_on_once_it_is_mended(group, carrier):
+    if carrier == "relay":
+        group.start_relay()
+        wait_until(lambda: "Warning" not in group.create().err)
+    group.begin().trips(TRIPS - 1)
+    with faulty(OTHER_RELEASE):
+        group.visit("lead", status=WAITING)
+    for _ in range(2 * TRIPS):
+        if "Refusal" in dict(sent(group, "s1")):
+            break
+        stopped = [group.visit(site) for site in SITES][-1]
+        with faulty(OTHER_RELEASE):
+            told = group.visit("lead")
+    stopped.says(WHERE, "The versions differ")
+    assert told.status == 2
+    analyses = group.finish()["analyses"]
+    assert analyses == group.rehearsed() and analyses["fit"]["checked"]
+
+
+@pytest.mark.slow
 def test_a_site_that_derives_another_result_keeps_none_until_it_is_mended(group):
     group.begin()
     while group.visit("lead").status == WAITING:

@@ -30,7 +30,7 @@ import hashlib, numpy
 x = numpy.random.RandomState(0).rand(99, 99)
 print(hashlib.sha256(numpy.linalg.solve(x @ x.T, numpy.exp(x)).tobytes()).hexdigest())
 """
-LAST_TOTAL_TO_THE_LEAD_ALONE = {"km", "table1"}
+LAST_TOTAL_TO_THE_LEAD_ALONE = {"km", "incidence", "table1"}
 
 
 def output(python, code, environment):
@@ -48,13 +48,14 @@ def environment_of(python, kernel, simd):
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names OpenBLAS's kernels for x86")
-def test_every_exact_model_is_checked_between_unlike_machines(tmp_path):
+@pytest.mark.parametrize("plan", ["exact", "cohort", "imputed", "by site", "validated"])
+def test_every_exact_model_is_checked_between_unlike_machines(tmp_path, plan):
     environments = {party: environment_of(*machine) for party, machine in MACHINES.items()}
     roundings = {output(MACHINES[p][0], ROUNDING, environments[p]) for p in MACHINES}
     assert len(roundings) > 1, "these machines round alike, so the study would show nothing"
 
     with Consortium(tmp_path, site_frames()) as group, contextlib.ExitStack() as stack:
-        group.begin(tomli_w.dumps(PLANS["exact"]))
+        group.begin(tomli_w.dumps(PLANS[plan]))
         processes = {}
         for party, (python, *_) in MACHINES.items():
             processes[party] = subprocess.Popen(
@@ -77,6 +78,8 @@ def test_every_exact_model_is_checked_between_unlike_machines(tmp_path):
 
     assert at_sites == [result] * 3
     entries = result["analyses"]
-    assert [name for name, entry in entries.items() if entry.get("refused")] == ["refused"]
+    assert [name for name, entry in entries.items() if entry.get("refused")] == (
+        ["refused"] if plan == "exact" else []
+    )
     unchecked = {entry["model"] for entry in entries.values() if not entry["checked"]}
-    assert unchecked == LAST_TOTAL_TO_THE_LEAD_ALONE
+    assert unchecked == (LAST_TOTAL_TO_THE_LEAD_ALONE if plan == "exact" else set())

@@ -12,7 +12,7 @@ from veilfit.display.view import Document, RefusedView, View
 from veilfit.plan import schema
 from veilfit.plan.cohort import with_derived_columns
 from veilfit.plan.files import read_toml
-from veilfit.plan.keys import AnalysisKeys, blamed_on
+from veilfit.plan.keys import AnalysisKeys, FormulaKeys, blamed_on
 from veilfit.plan.schema import Plan
 from veilfit.plan.sources import sources_of, with_sources
 from veilfit.sums import Model
@@ -49,6 +49,7 @@ MODELS = {
     "incidence": _Registered("incidence.kind"),
     "finegray": _Registered("regression.families.finegray"),
     "impute": _Registered("impute.kind"),
+    "validate": _Registered("validation.published"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
     "custom": _Registered("custom.installed"),
@@ -89,6 +90,7 @@ def _build(keys: AnalysisKeys, plan: Plan, sources: dict[str, Model[Any]]) -> Mo
             return model
         from veilfit.analyses.imputed.model import Imputed, is_imputed
 
+        assert isinstance(keys, FormulaKeys)
         return Imputed(keys, plan, model) if is_imputed(sources) else model
 
 

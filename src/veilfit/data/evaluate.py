@@ -172,7 +172,7 @@ class Cells:
                 lacking |= np.isnan(self.numbers[:, self.position[name]])
             else:
                 lacking |= self.codes[name] == MISSING
-        return np.logical_and(lacking, np.isnan(values))
+        return np.asarray(lacking & np.isnan(values))
 
     def take(self, rows: Ints) -> "Cells":
         codes = {name: column[rows] for name, column in self.codes.items()}

@@ -109,6 +109,8 @@ class Lead:
         self._home, self._file, self._tell = home, file, tell
         self._states = _states(home, file)
         self._coordinator = Coordinator(file.study, home.identity(), self._states.load())
+        if self._coordinator.asks_anew:
+            self._store_step()
         for (data,) in home.sql("SELECT data FROM replies WHERE study = ?", file.name):
             self._coordinator.receive(data)
         # Replies are stored only once the lead has to wait, so a quick round writes none.
@@ -171,22 +173,25 @@ class Lead:
         return False
 
     def _receive(self, sender: int, data: bytes) -> list[bytes]:
-        coordinator, name = self._coordinator, self._file.name
+        coordinator = self._coordinator
         missing = len(coordinator.awaited)
         if step := coordinator.receive(data):
-            with self._home.transaction():
-                self._states.save(coordinator.state)
-                self._home.sql("DELETE FROM replies WHERE study = ?", name)
-                query = "UPDATE led SET since = ?, problem = NULL WHERE study = ?"
-                self._home.sql(query, now(), name)
-                if self.finished:
-                    self._states.erase(keep=_KEPT)
-            self._unstored = {}
+            self._store_step()
         elif len(coordinator.awaited) < missing:
             self._unstored[sender] = data
             if len(data) * len(self._unstored) > _UNSTORED_BYTES:
                 self._store_replies()
         return step
+
+    def _store_step(self) -> None:
+        name = self._file.name
+        with self._home.transaction():
+            self._states.save(self._coordinator.state)
+            self._home.sql("DELETE FROM replies WHERE study = ?", name)
+            self._home.sql("UPDATE led SET since = ?, problem = NULL WHERE study = ?", now(), name)
+            if self.finished:
+                self._states.erase(keep=_KEPT)
+        self._unstored = {}
 
     def _stopped(self, error: ProtocolError) -> ProtocolError:
         self._home.sql("UPDATE led SET problem = ? WHERE study = ?", str(error), self._file.name)

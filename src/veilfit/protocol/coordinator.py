@@ -84,6 +84,8 @@ class Coordinator:
         self.state = state or CoordinatorState()
         self.gate = Gate.replay(study, self.state.gate)
         self.agenda = Agenda(self.gate)
+        # Whether it has replaced the current step's queries, so that earlier replies are void.
+        self.asks_anew = False
         self._replay()
         # By site: what it signed, where that is forwarded, and its message less any sealed vector.
         self._replies: dict[int, tuple[bytes, Any]] = {}
@@ -119,6 +121,9 @@ class Coordinator:
         try:
             if found.holds(Refusal):
                 refusal = found.open(Refusal)
+                standing = (envelope.parse(sent).signature for sent in state.outbox)
+                if refusal.refused and refusal.refused not in standing:
+                    return []
                 raise SiteRefused(
                     f"In round {header.round}{self.study.of_analysis(refusal.analysis)}, "
                     f"{self.study.name(header.sender)} refused: {EXPLANATIONS[refusal.reason]}. "
@@ -149,6 +154,8 @@ class Coordinator:
         if self.state.result_json is not None:
             return
         for asked, totals in zip_longest(self.state.sketches, self.state.totals):
+            if totals is None and self._mend_queries():
+                return
             if not asked.matches(sketch(self.agenda.queries)):
                 raise ProtocolError(
                     "The study cannot resume here: this installation would have asked the sites "
@@ -157,6 +164,28 @@ class Coordinator:
                 )
             if totals is not None:
                 self.agenda.advance(totals)
+
+    def _mend_queries(self) -> bool:
+        """A faulty installation may have sent checked queries that this one does not derive.
+
+        Sound sites have refused those, so the round is asked again. No site answers it twice.
+        """
+        state = self.state
+        if state.awaiting != Contribution.__name__:
+            return False
+        sent = [envelope.parse(data) for data in state.outbox]
+        asks = {own.header.recipient: own.open(Ask, state.keys.group) for own in sent}
+        earlier, derived = next(iter(asks.values())).queries, self._queries()
+        checked = [index for index, model in enumerate(self.study.models) if model.checked]
+        if all(earlier.get(index) == derived.get(index) for index in checked):
+            return False
+        self.state = replace(state, round=state.round - 1, sketches=state.sketches[:-1])
+        self._ask({recipient: replace(ask, queries={}) for recipient, ask in asks.items()})
+        self.asks_anew = True
+        return True
+
+    def _queries(self) -> dict[int, bytes]:
+        return {index: codec.encode(query) for index, query in self.agenda.queries.items()}
 
     def _signed(self) -> list[bytes]:
         return [self._replies[site][0] for site in self.study.sites]
@@ -240,7 +269,7 @@ class Coordinator:
         if self.gate.waiting:
             self._send(dict(asks), round, Tally.__name__)
         elif self.agenda.queries:
-            queries = {index: codec.encode(query) for index, query in self.agenda.queries.items()}
+            queries = self._queries()
             asks = {recipient: replace(ask, queries=queries) for recipient, ask in asks.items()}
             self._send(dict(asks), round, Contribution.__name__)
             if self.resumable:

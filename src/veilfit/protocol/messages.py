@@ -133,8 +133,10 @@ DERIVED_OTHERWISE = Reason.QUERY, Reason.RESULT
 class Refusal(Message, frozen=True):
     reason: Reason
     analysis: int | None = None
-    # The site's versions, if it derives something else than the lead.
+    # If it derives something else than the lead: its versions, and the signature of the message,
+    # which a lead may replace once it is mended.
     software: str = ""
+    refused: bytes = b""
 
 
 class Refuse(Exception):

@@ -129,15 +129,17 @@ class Site:
             state, reply = self._respond(found)
         except (Refuse, codec.Malformed, WrongSize) as error:
             return self._refuse(
-                error if isinstance(error, Refuse) else Refuse(Reason.MALFORMED), header.round
+                error if isinstance(error, Refuse) else Refuse(Reason.MALFORMED), found
             )
         answered = state.answered | {step: hashlib.sha256(found.signed).digest()}
         self.state = replace(state, answered=answered, last_reply=reply.data or b"")
         return reply
 
-    def _refuse(self, error: Refuse, round: int) -> Reply:
-        differs = error.reason in DERIVED_OTHERWISE
-        refusal = Refusal(error.reason, error.analysis, software.OWN * differs)
+    def _refuse(self, error: Refuse, found: Envelope) -> Reply:
+        differs, round = error.reason in DERIVED_OTHERWISE, found.header.round
+        refusal = Refusal(
+            error.reason, error.analysis, software.OWN * differs, found.signature * differs
+        )
         where = f"round {round}{self.study.of_analysis(error.analysis)}"
         note = f"Refused {where}: {EXPLANATIONS[error.reason]}."
         notes = (

@@ -138,7 +138,7 @@ class Imputed(Model[IncompleteRows]):
         self.each.require_memory([rows.stand_in for rows in sites])
 
     def gate_counts(self, rows: IncompleteRows) -> Slots:
-        """The head's last two give the length of its own counts, which is the same at every site."""
+        """The head's last two give the length of its own counts, which all sites share."""
         own = self.each.gate_counts(rows.stand_in)
         head = fixed.encode_integers([len(rows), rows.left_out, len(own), 1])
         return np.concatenate([head, own]) if self._keeps_counts else head

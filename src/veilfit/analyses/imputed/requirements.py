@@ -18,9 +18,6 @@ _NO_RUBIN = {
     "l1": "Rubin's rules need each fit's standard errors, which a penalty does not give",
     "l2": "Rubin's rules need each fit's standard errors, which a penalty does not give",
     "screen": "each imputation would keep other terms",
-    "by_site": "the imputation models ignore differences between sites",
-    "validate": "the imputation models have seen the held-out outcomes",
-    "risk_groups": "each imputation would make other groups",
 }
 
 
@@ -111,7 +108,7 @@ def _objections(
     for name in _sources(formula.response, source) if formula.random and formula.response else ():
         reason = (
             f"{name} is imputed by a model without groups, which would shrink the variance between "
-            f"them. Leave out the rows that miss it, by an [[eligibility]] criterion !is.na({name})."
+            f"them. Leave out the rows that miss it, by the [[eligibility]] of !is.na({name})."
         )
         yield name, reason
     if (left := formula.response) and keys.model != "linear" and keys.outcome:

@@ -10,7 +10,7 @@ from veilfit.analyses.imputed import rubin
 from veilfit.analyses.km.lead import MERGED_DECIMALS
 from veilfit.analyses.km.result import AtTimes, Curve, MeanDifference, Median, RestrictedMean
 from veilfit.analyses.propensity.result import Overlap
-from veilfit.display.result import UNSET, Estimate
+from veilfit.display.result import Estimate
 
 _Z = float(special.ndtri(0.975))
 
@@ -54,15 +54,8 @@ def median(each: Sequence[Median]) -> Median:
 
 
 def restricted_mean(each: Sequence[RestrictedMean], complete_df: float) -> RestrictedMean:
-    """Of figures that are rounded already."""
-    found = _by_rubin(each, complete_df)
-    roundings = [own.rounding for own in each if isinstance(own.rounding, float)]
-    rounding: Any = max(roundings, default=UNSET)
-    if not (roundings and found.estimate):
-        return RestrictedMean(found.estimate, found.se, found.lower, found.upper, rounding)
-    shift = float(f"{round(found.estimate / rounding) * rounding:.15g}") - found.estimate
-    lower, upper = (None if end is None else end + shift for end in (found.lower, found.upper))
-    return RestrictedMean(found.estimate + shift, found.se, lower, upper, rounding)
+    own = _by_rubin(each, complete_df)
+    return RestrictedMean(own.estimate, own.se, own.lower, own.upper)
 
 
 def mean_difference(each: Sequence[MeanDifference], complete_df: float) -> MeanDifference:

@@ -16,6 +16,9 @@ from veilfit.analyses.regression.mixed.keys import MixedKeys
 from veilfit.analyses.regression.mixed.lead import build_mixed
 from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.options import AssignFolds, WeightedMoments
+from veilfit.analyses.regression.refitting.lead import lead as with_validation
+from veilfit.analyses.regression.refitting.lead import validation_sums
+from veilfit.analyses.regression.refitting.model import ValidatedRegression
 from veilfit.analyses.regression.subgroups.lead import lead as with_subgroups
 from veilfit.analyses.regression.subgroups.model import Subgrouped
 from veilfit.analyses.regression.subgroups.sums import ArmCounts, in_refit
@@ -80,4 +83,8 @@ def _build_pooled(
         model = Subgrouped(keys, plan, family, partial(_build_pooled, make, plan=plan))
         halves = [*sums, ArmCounts, in_refit(model)], partial(with_subgroups, partial(lead, family))
         return model.with_halves(*halves)
+    if keys.validate or keys.risk_groups:
+        validated = ValidatedRegression(keys, plan, family)
+        sums += validation_sums(validated, family)
+        return validated.with_halves(sums, partial(with_validation, family))
     return kind(keys, plan, family).with_halves(sums, partial(lead, family))

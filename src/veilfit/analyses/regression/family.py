@@ -223,6 +223,10 @@ class Family(Likelihood):
     def likelihood_ratio(self, fit: Fit, smaller_loss: float) -> float:
         return 2 * (smaller_loss - fit.loss) / fit.dispersion
 
+    def log_cumulative_hazard(self, basis: Basis, extras: Floats, times: Floats) -> Floats:
+        """Of a family whose extras are a baseline, where the linear predictor is zero."""
+        raise NotImplementedError
+
     def extras_on_own_scale(self, basis: Basis, extras: Floats, centring: Floats) -> Floats:
         """A linear map of columns. `centring` is what centring the terms took off the predictor."""
         return extras

@@ -4,15 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from veilfit.plan.keys import FormulaKeys, NotNegative, Positive
+from veilfit.analyses.validation.keys import ValidationKeys
+from veilfit.plan.keys import NotNegative, Positive
 
 FOLDS = 10
 MOST_SUBGROUPS = 30
 # With these, a site's own fit would have no standard error, or would not be its own.
-_NOT_BY_SITE = "l1", "l2", "screen", "weighted_by", "imputed_by", "validate"
+_NOT_BY_SITE = "l1", "l2", "screen", "weighted_by", "imputed_by"
 
 
-class RegressionKeys(FormulaKeys):
+class RegressionKeys(ValidationKeys):
     l1: NotNegative | Literal["cv", "1se"] = 0.0
     l2: NotNegative = 0.0
     folds: Annotated[int, Field(ge=3, le=20)] | None = None
@@ -43,8 +44,8 @@ class RegressionKeys(FormulaKeys):
         for key in ("rho", "tolerance"):
             if self.solver != "admm" and getattr(self, key) is not None:
                 raise ValueError(f'sets {key}, which only solver = "admm" uses')
-        if self.folds is not None and not self.cross_validated:
-            raise ValueError('sets folds, which only l1 = "cv" and l1 = "1se" use')
+        if self.folds is not None and not (self.cross_validated or self.validate == "folds"):
+            raise ValueError('sets folds, which only l1 = "cv" or "1se" and validate = "folds" use')
         if self.unpenalized and not (self.penalized or self.screen):
             raise ValueError("sets unpenalized, but none of l1, l2 and screen")
         if self.cluster is not None and self.robust is False:

@@ -18,25 +18,41 @@ from veilfit.common.errors import AnalysisRefused
 from veilfit.numerics.newton import MAX_HESSIAN_TERMS, Finish, TooManyActive
 from veilfit.numerics.problem import NoStart, Solution
 from veilfit.sums import Inputs, Lead, Sum, together
-from veilfit.sums.asking import translated
+from veilfit.sums.asking import at_once, translated
+
+
+class Validator:
+    """The steps that validation adds to a fit. This one adds nothing."""
+
+    def divide(self, fitter: Fitter, everything: Basis) -> Lead[Ints | None]:
+        """Before the fit. Gives the fold that each joins, on which l1 must be chosen too."""
+        return at_once(None)
+
+    def measure(self, fitter: Fitter, fit: Fit) -> Lead[None]:
+        return at_once(None)
+
+    def write(self, result: RegressionResult) -> None:
+        """Once no query is left to derive."""
 
 
 def lead(family: Family, model: Regression, inputs: Inputs) -> Lead[RegressionResult]:
     return (yield from fit_and_write_up(family, model, inputs)).result
 
 
-def fit_and_write_up(family: Family, model: Regression, inputs: Inputs) -> Lead[WriteUp]:
-    asking = _fit(family, model, inputs)
+def fit_and_write_up(
+    family: Family, model: Regression, inputs: Inputs, validator: Validator | None = None
+) -> Lead[WriteUp]:
+    asking = _fit(family, model, inputs, validator or Validator())
     return translated(asking, site_intercepts.profiled) if model.keys.site_intercepts else asking
 
 
-def _fit(family: Family, model: Regression, inputs: Inputs) -> Lead[WriteUp]:
+def _fit(family: Family, model: Regression, inputs: Inputs, validator: Validator) -> Lead[WriteUp]:
     first = pool(model, inputs), site_intercepts.refuse_few_within_sites(model)
     pooled, _ = yield from together(first)
     if pooled.counts.concentrated:
         yield from refuse_concentrated(model, pooled)
     try:
-        return (yield from _analyse(Fitter(model, family, pooled)))
+        return (yield from _analyse(Fitter(model, family, pooled), validator))
     except NoStart:
         raise AnalysisRefused(Sum.failure) from None
     except TooManyActive:
@@ -46,9 +62,10 @@ def _fit(family: Family, model: Regression, inputs: Inputs) -> Lead[WriteUp]:
         ) from None
 
 
-def _analyse(fitter: Fitter) -> Lead[WriteUp]:
+def _analyse(fitter: Fitter, validator: Validator) -> Lead[WriteUp]:
     model, family, pooled, keys = fitter.model, fitter.family, fitter.pooled, fitter.model.keys
     everything, varying = yield from fitter.standardize()
+    into = yield from validator.divide(fitter, everything)
     reported, references = everything.terms, dict[int, int]()
     if model.screens:
         reported = yield from fitter.screen(everything, varying)
@@ -59,7 +76,7 @@ def _analyse(fitter: Fitter) -> Lead[WriteUp]:
 
     validated, without = None, {}
     if isinstance(keys.l1, str):
-        validated = yield from cross_validate(fitter, objective, everything, varying)
+        validated = yield from cross_validate(fitter, objective, everything, varying, into)
         solution = validated.path[validated.chosen]
     elif keys.penalized:
         solution = yield from fitter.solve(objective, keys.l1, keys.l2)
@@ -70,10 +87,12 @@ def _analyse(fitter: Fitter) -> Lead[WriteUp]:
 
     fit = without_aliased(fitter, objective, solution, without)
     write_up = WriteUp(fitter, fit, basis, reported, references, validated)
+    yield from validator.measure(fitter, fit)
     last = family.conclude(fit, write_up.result), _ask_score_products(family, fit)
     *_, predictions = yield from together([*last, ask_predictions(write_up, everything)])
     write_up.finish()
     write_effects(write_up, predictions)
+    validator.write(write_up.result)
     return write_up
 
 

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from veilfit.analyses.validation.result import RiskGroups, Validation
 from veilfit.display.result import UNSET, Estimate, Figure, Maybe, Part, Result, Test
 
 
@@ -140,6 +141,9 @@ class RegressionResult(Result, kw_only=True):
     meta: Meta | None = None
     # If so, the result has nothing else.
     pooled_withheld: bool = False
+
+    validation: Validation | None = None
+    risk_groups: RiskGroups | None = None
 
     tests: Tests | None = None
     term_tests: dict[str, Tests] | None = None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -17,6 +18,7 @@ from veilfit.analyses.regression.mixed.view import random_sentences, random_tabl
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.subgroups import view as subgroups
 from veilfit.analyses.regression.subgroups.chart import subgroup_charts
+from veilfit.analyses.validation.display import PredictionDisplay
 from veilfit.common.errors import PlanError, VeilfitError, listing, nearest
 from veilfit.display import numbers
 from veilfit.display.coefficients import CoefficientView
@@ -53,8 +55,12 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
 
     @property
     def characters(self) -> str:
-        names = "".join(self.result.by_site or ())
+        names = "".join([*(self.result.by_site or ()), *self._validation.sites])
         return "".join(sorted(c for c in {*super().characters, *names} if not c.isascii()))
+
+    @cached_property
+    def _validation(self) -> PredictionDisplay:
+        return PredictionDisplay(self, self.result.validation, self.result.risk_groups)
 
     def references(self) -> dict[str, str | None]:
         alone = (term for term in self.result.terms or () if len(term.variables) == 1)
@@ -70,6 +76,7 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
             *random_tables(self, self.result),
             tables.tests_table(self, self.result),
             *self.own_tables(),
+            *self._validation.tables(),
         ]
         return [self.coefficient_table(notes), *(table for table in others if table.rows)]
 
@@ -83,31 +90,31 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
         return []
 
     def charts(self) -> list[Chart]:
-        if self.result.pooled_withheld:
-            return list(site_charts(self))
-        return [
-            *forest_charts(self),
-            *subgroup_charts(self),
-            *site_charts(self),
-            *self.own_charts(),
-            *solver_charts(self, self.result),
-        ]
+        return self._charts_after(list(forest_charts(self)))
 
     def plots(self) -> list[Chart]:
         """A forest plot is not cut into pages."""
+        return self._charts_after([whole_forest(self)] if next(forest_charts(self), None) else [])
+
+    def _charts_after(self, forest: list[Chart]) -> list[Chart]:
         if self.result.pooled_withheld:
-            return self.charts()
-        forest = [whole_forest(self)] if next(forest_charts(self), None) else []
+            return list(site_charts(self))
         return [
             *forest,
             *subgroup_charts(self),
             *site_charts(self),
             *self.own_charts(),
+            *self._validation.charts(),
             *solver_charts(self, self.result),
         ]
 
     def records(self) -> dict[str, list[Record]]:
-        return {"cv": by_row(self.result.cv)}
+        return {"cv": by_row(self.result.cv), **self._validation.records()}
+
+    def equation(self) -> str | None:
+        from veilfit.analyses.regression.equation import equation
+
+        return None if self.result.pooled_withheld else equation(self, self.result)
 
     def particulars(self) -> list[str]:
         result = self.result
@@ -163,6 +170,7 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
         yield from effects.sentences(self, result)
         yield from subgroups.sentences(self)
         yield from site_sentences(self)
+        yield from self._validation.sentences()
 
     def own_sentences(self) -> Iterator[str]:
         yield from ()

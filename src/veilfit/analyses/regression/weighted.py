@@ -101,7 +101,6 @@ def require_keys(keys: RegressionKeys) -> None:
         "screen": keys.screen,
         "firth": getattr(keys, "firth", False),
         "subgroups": keys.subgroups,
-        "validate": keys.model_dump().get("validate"),
     }
     for key in filter(unfit.get, unfit):
         raise PlanError(

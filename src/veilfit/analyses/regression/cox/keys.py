@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import model_validator
 
 from veilfit.analyses.regression.keys import RegressionKeys
+from veilfit.analyses.validation.keys import Times
 from veilfit.plan.grid import Grid
 
 
@@ -12,6 +13,7 @@ class CoxKeys(RegressionKeys):
     ties: Literal["efron", "breslow"] = "efron"
     baseline: Literal["site", "shared"] = "site"
     grid: Grid | None = None
+    times: Times | None = None
 
     @model_validator(mode="after")
     def _grid_goes_with_a_shared_baseline(self) -> "CoxKeys":
@@ -19,6 +21,10 @@ class CoxKeys(RegressionKeys):
             raise ValueError(
                 'has baseline = "shared", which needs grid = { step = ..., end = ... }'
             )
-        if self.baseline == "site" and self.grid is not None and self.epsilon is None:
-            raise ValueError('sets grid, which only baseline = "shared" uses')
+        if self.baseline == "site" and self.grid and not (self.epsilon or self.risk_groups):
+            raise ValueError('sets grid, which only baseline = "shared" and risk_groups use')
+        if self.times and not (self.risk_groups or (self.validate and self.baseline == "shared")):
+            raise ValueError(
+                "sets times, which needs risk_groups, or validate and a shared baseline"
+            )
         return self

@@ -57,7 +57,7 @@ class CoxView(RegressionView[CoxResult]):
             end = survival.duration(self, self.keys["grid"]["end"])
             pieces = numbers.counted(result.pieces, "constant piece")
             yield f"The baseline hazard had {pieces}, and follow-up was censored at {end}."
-        elif self.keys.get("grid"):
+        elif self.keys.get("grid") and self.shares_baseline:
             yield survival.grid_sentence(self)
         if result.merged:
             yield f"Steps were merged until none covered fewer than {self.min_cell} people."
@@ -70,7 +70,9 @@ class CoxView(RegressionView[CoxResult]):
         if causes.censors_other_causes(self):
             yield "Hazard ratios are cause-specific: the other causes are censored."
         if (concordance := known(self.result.concordance)) is not None:
-            name = "Apparent concordance" if self.selected else "Concordance"
+            name = (
+                "Apparent concordance" if self.selected or self.result.validation else "Concordance"
+            )
             yield f"{name} {concordance:.3f}, from pairs within a site and stratum."
 
     def own_tables(self) -> list[TextTable]:

@@ -20,6 +20,7 @@ from veilfit.analyses.regression.model import Regression, RowTerms, Summaries
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.sample import Basis, Block, Sample
 from veilfit.analyses.regression.view import RegressionView
+from veilfit.analyses.validation.keys import Times
 from veilfit.common.arrays import Floats, Ints
 from veilfit.common.errors import AnalysisRefused, PlanError, listing
 from veilfit.data.counting import count_people
@@ -54,7 +55,7 @@ _LEAST_SLOPE = 1e-3
 class ParametricKeys(RegressionKeys):
     knots: Annotated[list[Positive], Field(min_length=2, max_length=MOST_DF + 1)] | None = None
     df: Annotated[int, Field(ge=1, le=MOST_DF)] | None = None
-    times: Annotated[list[Positive], Field(min_length=1, max_length=100)] | None = None
+    times: Times | None = None
 
     @model_validator(mode="after")
     def _knots_rise(self) -> "ParametricKeys":

@@ -1,0 +1,1 @@
+"""How well a score predicts: discrimination, calibration and risk groups. It fits no model."""
