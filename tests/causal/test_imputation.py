@@ -64,7 +64,8 @@ def test_rubins_rules_equal_mice():
     estimates, covariances = np.array(given["estimates"]), np.array(given["covariances"])
     errors = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
     for term in range(4):
-        each = list(map(Estimate, estimates[:, term], errors[:, term]))
+        pairs = zip(estimates[:, term], errors[:, term], strict=True)
+        each = [Estimate(b, se, b - 2 * se, b + 2 * se) for b, se in pairs]
         found = rubin.pooled_estimate(each, given["complete_df"])
         for key, values in given["pooled"].items():
             assert getattr(found, key) == pytest.approx(values[term]), key

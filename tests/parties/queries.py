@@ -16,6 +16,7 @@ from veilfit.protocol.sketch import sketch
 from veilfit.protocol.study import REVISION
 
 QUERIES = FROZEN / "queries.json"
+FROZEN_PLANS = "exact", "private", "cohort", "by site", "validated"
 # Rounding may decide whether a fit takes one more step, so the later ones of a kind are left out.
 _OF_EACH_KIND = 3
 
@@ -77,5 +78,5 @@ def _described(model, query):
 
 
 if __name__ == "__main__":
-    frozen = {"revision": REVISION} | {name: asked(name) for name in ("exact", "private")}
+    frozen = {"revision": REVISION} | {name: asked(name) for name in FROZEN_PLANS}
     QUERIES.write_text(json.dumps(frozen) + "\n", encoding="utf-8")

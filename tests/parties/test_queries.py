@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from parties.queries import QUERIES, asked
+from parties.queries import FROZEN_PLANS, QUERIES, asked
 
 from veilfit.protocol.study import REVISION
 
@@ -21,7 +21,7 @@ def alike(now, frozen):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("plan", ["exact", "private"])
+@pytest.mark.parametrize("plan", FROZEN_PLANS)
 def test_queries_change_only_with_the_revision(plan):
     frozen = json.loads(QUERIES.read_text(encoding="utf-8"))
     assert frozen["revision"] == REVISION, f"The revision has changed, so {REFREEZE}."

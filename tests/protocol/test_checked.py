@@ -92,7 +92,7 @@ QUERIES = {
 def test_a_query_that_the_site_does_not_derive_is_refused(alter, monkeypatch):
     study = Interception()
     before = study.sites[0].state
-    assert study.send(alter) == Refusal(Reason.QUERY, 1, software.OWN)
+    assert replace(study.send(alter), refused=b"") == Refusal(Reason.QUERY, 1, software.OWN)
     assert study.sites[0].state is before
     monkeypatch.setattr(replay, "require_queries", lambda *_: None)
     assert study.send(alter) is None

@@ -51,7 +51,7 @@ def test_every_table_and_figure_comes_in_three_formats(reported):
     folder, _ = reported("hostile")
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert page.count("<table") == len(list(folder.glob("*.docx"))) > 6
-    assert page.count("<figure") == len(list(folder.glob("*.svg"))) == 2
+    assert page.count("<picture") == len(list(folder.glob("*.svg"))) == 2
     for first, others in (("docx", [".csv", ".tex"]), ("svg", [".pdf", ".png"])):
         assert all(
             p.with_suffix(s).stat().st_size for p in folder.glob(f"*.{first}") for s in others

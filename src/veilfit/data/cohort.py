@@ -1,5 +1,6 @@
 """A site's table as its analyses take it: dates read, columns derived, ineligible rows left out."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -97,7 +98,10 @@ def derive(table: Table, derived: dict[str, Node], dictionary: Dictionary) -> Ta
         else:
             column = read.values(node)
         frame = table.frame.copy(deep=False)
-        frame[name] = column
+        # One block for each column costs less than copying a large table to join them.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.PerformanceWarning)
+            frame[name] = column
         table = table.with_frame(frame)
     return table
 

@@ -29,7 +29,7 @@ from veilfit.sums.asking import at_once, without_rounds
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SCREEN, L1 = 100, 5
+SCREEN, L1, FOLDS = 100, 5, 5
 JOB = {
     "title": "Lymphoma survival from gene expression",
     "formula": "Surv(time, status) ~ .",
@@ -67,11 +67,19 @@ def run() -> dict[str, Any]:
         measured[name] |= _differences(analyses[name]["coefficients"], pooled)
         measured[name]["fingerprint"] = result["fingerprint"]
     # Each solver ran as its own study, so that each has its own time.
-    rounds = sum(found["rounds"] for found in measured.values())
-    plan_of_both = result["plan"] | {"analysis": planned}
+    result = validated(sites)
+    rounds = result["rounds"] + sum(found["rounds"] for found in measured.values())
+    analyses |= result["analyses"]
+    whole_plan = result["plan"] | {"analysis": planned + result["plan"]["analysis"]}
     demo = measured | {"pooled": pooled}
     demo["tables"] = [_comparison(analyses, demo)]
-    return result | {"rounds": rounds, "plan": plan_of_both, "analyses": analyses, "demo": demo}
+    return result | {"rounds": rounds, "plan": whole_plan, "analyses": analyses, "demo": demo}
+
+
+def validated(sites: Sites) -> dict[str, Any]:
+    """The job again without each fold, screening included."""
+    keys = {"name": "validated", **JOB, "validate": "folds", "folds": FOLDS}
+    return perform(sites.complete(single_analysis_plan("cox", keys)), sites)
 
 
 def pooled_fit(sites: Sites) -> Terms:
@@ -132,7 +140,8 @@ def _comparison(fits: Mapping[str, Any], demo: Mapping[str, Any]) -> dict[str, A
 
 def view(result: Mapping[str, Any]) -> Group:
     fits = result["analyses"]
-    first = fits["newton"]
+    first, validation = fits["newton"], fits["validated"]["validation"]
+    out_of_fold = validation["concordance"]
     seen: dict[str, list[str]] = {}
     for column, solver in enumerate(SOLVERS):
         for kind in fits[solver]["opened"]:
@@ -147,6 +156,11 @@ def view(result: Mapping[str, Any]) -> Group:
             f"{result['scheme']} encryption."
         ),
         table_view(TextTable(**result["demo"]["tables"][0])),
+        text(
+            f"Concordance is {first['concordance']:.2f} on the rows that chose the probes, and "
+            f"{out_of_fold['estimate']:.2f} (SE {out_of_fold['se']:.2f}) out of fold, with "
+            f"screening and the lasso repeated in each of {validation['folds']} folds."
+        ),
         table_view(TextTable(header, [[what, *cells] for what, cells in seen.items()])),
         text("It saw no site's own numbers: each came masked and, after the gate, encrypted too."),
     )

@@ -12,7 +12,7 @@ from veilfit.analyses.km.result import AtTimes, Curve, MeanDifference, Median, R
 from veilfit.analyses.propensity.result import Overlap
 from veilfit.display.result import Estimate
 
-_Z = float(special.ndtri(0.975))
+_Z = float(special.ndtri(0.975))  # Final figure.
 
 
 def overlap(each: Sequence[Overlap]) -> Overlap:

@@ -29,10 +29,8 @@ class TermCells:
 
     def count(self, design: Design, unit: Ints, units: int) -> Ints:
         """The people, by cell and unit."""
-        members = self._members(design, range(self.size))
-        return np.array(
-            [count_people(np.where(m, unit, -1), units, design.person) for m in members]
-        )
+        inside = (np.where(rows, unit, -1) for rows in self._members(design, range(self.size)))
+        return np.array([count_people(own, units, design.person) for own in inside])
 
     def people_in(self, design: Design, cells: Ints) -> Bools:
         """Every row of each person who has a row in one of these cells."""
@@ -45,4 +43,5 @@ class TermCells:
             if cell < len(self._bases):
                 yield off_base[:, cell]
             else:
-                yield ~off_base[:, self._references[cell - len(self._bases)]].any(axis=1)
+                columns = self._references[cell - len(self._bases)]
+                yield np.asarray(~off_base[:, columns].any(axis=1))

@@ -66,9 +66,9 @@ def into_folds(model: ValidatedRegression, basis: Basis) -> Lead[Parts]:
         gathered = np.union1d(gathered, np.flatnonzero(rare))
     if len(filled) < least:
         raise AnalysisRefused(
-            f"Validation needs {least} folds, each with none or min_cell = {min_cell} people with "
-            f"the event{', without it' * (not model.layout.survival)} and in each level, and the "
-            "rows fill fewer. Merge rare levels, or remove validate."
+            f"Validation needs {least} folds, each with min_cell = {min_cell} people with "
+            f"the event{', without it' * (not model.layout.survival)} and in any level that it "
+            "holds, and the rows fill fewer. Merge rare levels, or remove validate."
         )
     found = Parts([Part(np.flatnonzero(into == f), _classes(classes[:, f])) for f in filled], into)
     if len(gathered):
@@ -84,6 +84,7 @@ def _joined(model: ValidatedRegression, counted: CountFolds.Total) -> tuple[Ints
     classes, cells, into = counted.classes.copy(), counted.cells.copy(), np.arange(model.units)
     while np.count_nonzero(classes[0]) > 1:
         is_scarce = model.is_scarce(classes) | is_small(cells, model.rules.min_cell).any(axis=0)
+        is_scarce |= (classes[0] > 0) & (classes[1] == 0)
         if not is_scarce.any():
             break
         filled = np.flatnonzero(classes[0])
