@@ -68,8 +68,10 @@ class Stage:
         """The result, with what only a rehearsal can add to it."""
         self.coordinator.resumable = False
         # One process derives each query once. Sites still check totals, and compare queries.
+        # Were the sites to refer to the stage, their rows would outlive the run.
+        coordinator = self.coordinator
         for site in self.sites:
-            site.derive = lambda gate, totals: self.coordinator.agenda
+            site.derive = lambda gate, totals: coordinator.agenda
         while (finished := self.coordinator.state.result_json) is None:
             if on_round:
                 on_round(self.coordinator.state.round)

@@ -55,8 +55,15 @@ def hypot(first: Real, second: Real) -> Real:
 
 def times(matrix: Floats, vector: Floats) -> Floats:
     """A matrix times a vector."""
-    # Running down the columns keeps each row's order, and lets the rows go side by side.
-    return np.asarray(total(matrix.T * vector[:, None], axis=0))
+    if not (count := len(vector)):
+        return np.zeros(len(matrix))
+    # Half the columns are added to the other half at a time, which keeps one order for every row.
+    terms = np.multiply(matrix.T, vector[:, None], dtype=np.float64, order="C")
+    while count > 1:
+        half = count // 2
+        terms[:half] += terms[count - half : count]
+        count -= half
+    return np.asarray(terms[0].copy())
 
 
 def product(left: Floats, right: Floats) -> Floats:

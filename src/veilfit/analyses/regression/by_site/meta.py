@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from veilfit.analyses.regression.inference import wald_table
 from veilfit.analyses.regression.result import Meta
@@ -59,7 +60,7 @@ def between_variance(estimates: Floats, variances: Floats) -> float:
     grid = np.append(0, np.geomspace(least, 4 * (np.ptp(estimates) ** 2 + variances.max()), _GRID))
     rises = np.array(list(map(slope, grid))) > 0
     peaks = [
-        optimize.brentq(slope, grid[place], grid[place + 1], xtol=least * 1e-12, rtol=1e-13)
+        scipy.optimize.brentq(slope, grid[place], grid[place + 1], xtol=least * 1e-12, rtol=1e-13)
         for place in np.flatnonzero(rises[:-1] & ~rises[1:])
     ]
     return float(max([0.0, *peaks], key=loglik))
