@@ -12,7 +12,7 @@ PLAN = MASKS + '[about]\npurpose = "Why"\nexpires = 2999-06-30\n' + COX
 
 def test_a_site_answers_through_the_last_day_and_nothing_after(group, monkeypatch):
     group.create(PLAN)
-    group.approve("s0")
+    group.approve("s0").says("Purpose: 'Why'", "nothing after 2999-06-30")
     monkeypatch.setattr(about, "today", lambda: date(2999, 6, 30))
     group.visit("s0", status=3)
     monkeypatch.setattr(about, "today", lambda: date(2999, 7, 1))

@@ -61,7 +61,7 @@ class FolderMailbox:
                 self._doubt()
                 break
             time.sleep(min(pause, left))
-            pause = min(pause * 1.3, 1.0)
+            pause = min(pause * 1.1, 1.0)
         return found
 
     def to_pass_on(self) -> list[str]:

@@ -117,15 +117,22 @@ class Neighbour:
 
 
 def from_neighbour(
-    evaluate: Evaluate, penalty: Penalty, neighbour: Neighbour, share: float, max_evaluations: int
+    evaluate: Evaluate,
+    penalty: Penalty,
+    neighbour: Neighbour,
+    share: float,
+    max_evaluations: int,
+    tolerance: float = 0.0,
 ) -> Solver:
     """A fit with `share` of its neighbour's rows and L2 penalty, which asks for gradients alone.
 
     Where that is slow, or a term outside the borrowed ones wants in, it goes on by Newton.
+    A last step of `tolerance`, in standard errors, is short enough.
     """
     working, theta, best = neighbour.working, neighbour.theta, neighbour.theta
     quadratic = neighbour.quadratic.scaled(share)
     last_decrement, least, iterations = np.inf, np.inf, 0
+    settled = max(_SETTLED_PENALIZED, tolerance * tolerance)
     while iterations < max_evaluations // 2:
         at = yield from evaluate(theta, np.arange(0))
         iterations += 1
@@ -135,11 +142,11 @@ def from_neighbour(
         step, gradient = np.zeros(len(theta)), (at.gradient + penalty.l2 * theta)[working]
         own = quadratic.minimize(gradient, theta[working], penalty.l1[working]) - theta[working]
         step[working], decrement = own, exact.dot(own, exact.times(quadratic.hessian, own))
-        if decrement <= _SETTLED_PENALIZED and not _pulls_outside(at, working, penalty):
+        if decrement <= settled and not _pulls_outside(at, working, penalty):
             borrowed = Curvature(working, neighbour.hessian * share)
             found = Solution(theta, at.loss, iterations, False, borrowed)
             return _after_last_step(found, at.gradient, step, penalty)
-        if decrement <= _SETTLED_PENALIZED or decrement > _SLOWEST_FALL * last_decrement:
+        if decrement <= settled or decrement > _SLOWEST_FALL * last_decrement:
             break
         theta, last_decrement = theta + step, decrement
     found = yield from newton(evaluate, penalty, best, max_evaluations - iterations)

@@ -11,10 +11,10 @@ def about_lines(plan: Plan) -> list[str]:
     """The lead's own words, of up to 2,000 characters each. Nobody has checked them."""
     given = plan.about or About()
     texts = {"Purpose": given.purpose, "Contact": given.contact, "Ethics approval": given.ethics}
-    lines = [f"{label}: {repr(text) if text else 'not stated'}" for label, text in texts.items()]
+    lines = [f"{label}: {text!r}" for label, text in texts.items() if text]
     if given.expires:
-        return [*lines, f"Your site answers nothing after {given.expires} (UTC)."]
-    return [*lines, "It has no last day: your site answers until it ends, or you revoke it."]
+        lines.append(f"Your site answers nothing after {given.expires} (UTC).")
+    return lines
 
 
 def expired_on(study: StudyRecord) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from veilfit.common.errors import listing
 from veilfit.display.numbers import counted
+from veilfit.parties.about import about_lines
 from veilfit.parties.budget import exact_warning
 from veilfit.parties.checking import Checked
 from veilfit.parties.data import columns_used
@@ -117,6 +118,7 @@ def _names(models: Sequence[Model[Any]]) -> str:
 def _parties(study: Study, key: str, terms: Terms) -> Iterator[str]:
     if study.plan.title:
         yield f"Title: {_cut(repr(study.plan.title))}"
+    yield from about_lines(study.plan)
     yield f"Its lead has the key {study.keys[LEAD]}"
     yield f"{len(study.sites)} sites take part, and it cannot finish without any one of them:"
     for name, theirs in zip(study.site_names, study.keys[1:], strict=True):

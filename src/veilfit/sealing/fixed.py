@@ -13,7 +13,6 @@ from veilfit.common.arrays import Floats, Ints
 
 Slots = NDArray[np.uint32]
 
-MIN_SITES = 3
 MAX_SITES = 1024
 # 1,024 values below 2^53 cannot wrap the 63 bits of the whole part.
 LIMIT = 2.0**53

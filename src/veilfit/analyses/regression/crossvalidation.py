@@ -30,6 +30,8 @@ from veilfit.sums import Lead, ask, together
 _DEPTH, _WIDE_DEPTH = 1e-3, 0.05
 # Every fifth penalty lends its Hessian to the two on either side.
 _ANCHORS = range(2, PENALTIES, 5)
+# In standard errors. A fold's fit gives only a deviance per row, so more rows allow more.
+_TOLERANCE_PER_ROW = 3e-7
 
 
 class Validated(NamedTuple):
@@ -146,7 +148,9 @@ def _fit_all(
         anchor = neighbour(lender, min(_ANCHORS, key=lambda other: abs(other - step)))
         share = training[index].share / training[lender].share
         evaluate, most = replace(training[index].objective).evaluate, model.max_iterations + 1
-        found = yield from from_neighbour(evaluate, penalty(index, step), anchor, share, most)
+        tolerance = min(_TOLERANCE_PER_ROW * fitter.pooled.counts.rows, 0.01) * (index > 0)
+        own = penalty(index, step)
+        found = yield from from_neighbour(evaluate, own, anchor, share, most, tolerance)
         found.curvature = None
         return found
 
