@@ -6,26 +6,16 @@ from unittest import mock
 
 import pytest
 from inexact import offences, recording
-from parties.every_model import PLANS, site_frames
+from parties.every_model import PLANS, site_frames, with_sources
 
 import veilfit
 from veilfit.analyses import build_models, parse_plan
 from veilfit.data.sites import site_tables
-from veilfit.plan.sources import SOURCE_MODELS
 from veilfit.sums import rounds
 
 SOURCE = Path(veilfit.__file__).parent
 # Terms whose ranges take more than a product to find.
 CURVED = "y ~ I(x^3) + exp(z) + log1p(count) + sqrt(count) + rcs(w, -1, 0, 1)"
-
-
-def with_sources(analysis, plan):
-    """Sources come first in these plans."""
-    named = {analysis.get(key) for key in SOURCE_MODELS}
-    for other in reversed(PLANS[plan]["analysis"]):
-        if other["name"] in named:
-            named |= {other.get(key) for key in SOURCE_MODELS}
-    return [*(other for other in PLANS[plan]["analysis"] if other["name"] in named), analysis]
 
 
 # Plug-ins are left out: their code is their authors', and no site replays it.

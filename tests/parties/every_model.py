@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from veilfit.plan.sources import SOURCE_MODELS
+
 _COLUMNS = {
     "x": {"bounds": [-4, 4], "label": "Marker"},
     "z": {"bounds": [-4, 4]},
@@ -117,6 +119,15 @@ PLANS = {
     "validated": _plan("Validated", _VALIDATED),
     "plugins": _plan("Plug-ins", _PLUGINS),
 }
+
+
+def with_sources(analysis, plan):
+    """Sources come first in these plans."""
+    named = {analysis.get(key) for key in SOURCE_MODELS}
+    for other in reversed(PLANS[plan]["analysis"]):
+        if other["name"] in named:
+            named |= {other.get(key) for key in SOURCE_MODELS}
+    return [*(other for other in PLANS[plan]["analysis"] if other["name"] in named), analysis]
 
 
 def site_frames(rows=300):

@@ -79,6 +79,7 @@ def test_a_lead_that_derived_another_query_goes_on_once_it_is_mended(group, carr
             told = group.visit("lead")
     stopped.says(WHERE, "The versions differ")
     assert told.status == 2
+    group.visit("lead", status=WAITING)
     analyses = group.finish()["analyses"]
     assert analyses == group.rehearsed() and analyses["fit"]["checked"]
 

@@ -30,7 +30,7 @@ import hashlib, numpy
 x = numpy.random.RandomState(0).rand(99, 99)
 print(hashlib.sha256(numpy.linalg.solve(x @ x.T, numpy.exp(x)).tobytes()).hexdigest())
 """
-LAST_TOTAL_TO_THE_LEAD_ALONE = {"km", "incidence", "table1"}
+LAST_TOTAL_TO_THE_LEAD_ALONE = {"exact": {"km", "incidence", "table1"}, "by site": {"table1"}}
 
 
 def output(python, code, environment):
@@ -82,4 +82,4 @@ def test_every_exact_model_is_checked_between_unlike_machines(tmp_path, plan):
         ["refused"] if plan == "exact" else []
     )
     unchecked = {entry["model"] for entry in entries.values() if not entry["checked"]}
-    assert unchecked == (LAST_TOTAL_TO_THE_LEAD_ALONE if plan == "exact" else set())
+    assert unchecked == LAST_TOTAL_TO_THE_LEAD_ALONE.get(plan, set())

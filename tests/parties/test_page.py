@@ -6,7 +6,7 @@ import pytest
 import tomli_w
 from learning.cases import forget_example, install_example
 from parties.consortium import SITES, Consortium
-from parties.every_model import PLANS, site_frames
+from parties.every_model import PLANS, site_frames, with_sources
 
 EXACT, PRIVATE, PLUGINS = (
     {analysis["name"]: analysis for analysis in PLANS[name]["analysis"]}
@@ -130,7 +130,8 @@ EVERY_EXACT = [
 
 @pytest.mark.parametrize("name", EVERY_EXACT)
 def test_the_usual_number_of_rounds_is_near_the_real_one(group, name):
-    promised = int(re.search(r"It takes about (\d+) rounds", page_of(group, [EXACT[name]]))[1])
+    page = page_of(group, with_sources(EXACT[name], "exact"))
+    promised = sum(map(int, re.findall(r"It takes about (\d+) rounds", page)))
     taken = group.do("lead", "try", group.plan, *map(group.data, SITES), "--json").json["rounds"]
     # A linear fit needs one Newton step, and the page gives one figure for all families.
     assert 0.5 <= promised / taken <= 2

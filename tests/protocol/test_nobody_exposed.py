@@ -53,7 +53,7 @@ def test_analyses_on_nearly_the_same_rows_use_the_same_rows(gaps, sizes):
     assert tuple(fit.n for fit in result.values()) == sizes
     assert all(fit.n + fit.left_out == 120 for fit in result.values())
     assert hasattr(result["z"], "common_rows_with") == (gaps in [(1, 0), (2, 2)])
-    assert any("'x' cannot use" in text for text in result.warnings) == (gaps in [(1, 0), (2, 2)])
+    assert any("the same as 'x'" in text for text in result.warnings) == (gaps in [(1, 0), (2, 2)])
 
 
 def test_analyses_that_share_no_column_keep_their_rows():

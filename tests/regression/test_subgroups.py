@@ -4,10 +4,12 @@ import itertools
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from regression.trial_rows import figures, fitted, lung, slow_but
 from support import from_r
 
+import veilfit
 from veilfit.analyses import build_models
 from veilfit.analyses.regression.subgroups import cells
 from veilfit.analyses.regression.subgroups.sums import in_refit
@@ -135,7 +137,7 @@ def test_a_few_people_who_miss_the_column_are_left_out_of_the_main_fit_too():
     rows = lung()
     group = rows.band.mask(first(rows.age > 70, 2))
     fit = by_group("logistic", DIED, group)
-    assert fit.n == len(rows) - 2 and "its subgroups cannot use" in fit.warnings[-1]
+    assert fit.n == len(rows) - 2 and "the same as its subgroups" in fit.warnings[-1]
     assert figures(fit.coefficients["female"]) == pytest.approx(log_odds_ratio(rows[group.notna()]))
 
 
@@ -223,3 +225,25 @@ def test_the_forest_plot_has_the_counts_and_the_test():
     cell = lung().query("band == 'p' and female == 1").dead
     p = fit.subgroups["band"]["interaction"]["p"]
     assert {"Overall", f"{cell.sum()}/{len(cell)}", f"{p:.3f}"} <= words
+
+
+@pytest.mark.parametrize(("edge", "differs"), [(">=", True), (">", False)])
+def test_a_level_may_not_all_but_equal_a_subset_or_another_level(edge, differs):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"y": rng.normal(size=300), "bmi": rng.normal(29, 4, 300)})
+    rows = rows.assign(treated=np.arange(300) % 2, site=np.arange(300) % 3)
+    rows.loc[5, "bmi"] = 30
+    fit = {"model": "linear", "formula": "y ~ treated"}
+    derive = {"band": "cut(bmi, c(-Inf, 30, Inf))"}
+    rows["obese"] = np.where(rows.eval(f"bmi {edge} 30"), "yes", "no")
+    analyses = [
+        fit | {"name": "all", "exposure": "treated", "subgroups": ["band", "obese"]},
+        fit | {"name": "part", "subset": f"bmi {edge} 30"},
+    ]
+    found = veilfit.rehearse(rows, "site").run(
+        {"scheme": "masks", "derive": derive, "analysis": analyses}
+    )
+    whole = found["all"]
+    assert whole.n == 300 and len(whole.subgroups["band"]["levels"]) == 2
+    assert ("earlier column" in whole.subgroups["obese"].get("withheld", "")) == differs
+    assert ("from a subgroup of 'all'" in found["part"].to_dict().get("refused", "")) == differs

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SURVIVAL = "Surv(time, event) ~ "
 SHARED = {"baseline": "shared", "grid": {"step": 5, "end": 20}}
 AT_TEN = {"type": "survival", "times": [10]}
+BY_SEX = "ifelse(sex == 'F', survival[[1]](10), survival[[2]](10))"
 # The model, its formula and keys; what R is asked for, and what predict is.
 CASES = {
     "spline": ("logistic", "event ~ rcs(x, -1, 0, 0.5, 1) * sex + I(z > 0)", {}, "risk", {}),
@@ -25,12 +26,15 @@ CASES = {
     "offset": ("poisson", "count ~ x + C(weight) + offset(log(time))", {}, "mean", {}),
     "cox": ("cox", SURVIVAL + "x + arm", {}, "relative_hazard", {"type": "risk"}),
     "shared": ("cox", SURVIVAL + "y + arm", SHARED, "survival(10)", AT_TEN),
+    "strata": ("cox", SURVIVAL + "y + strata(sex)", SHARED, BY_SEX, AT_TEN),
+    "cut": ("linear", "y ~ cut(x, c(-Inf, 0, 1, Inf)) + large", {}, "mean", {}),
     "weibull": ("parametric", SURVIVAL + "x + arm", {}, "survival(10)", AT_TEN),
     "flexible": ("parametric", SURVIVAL + "x + sex", {"df": 3}, "survival(10)", AT_TEN),
     "ordinal": ("ordinal", "arm ~ x + y", {}, "at_most(1)", {}),
     "multinomial": ("multinomial", "arm ~ y + sex", {}, "chance[, 1]", {}),
 }
 DERIVE = {
+    "large": "cut(1000 * z, c(-Inf, 1000, Inf))",
     "twice": "2 * x",
     "band": 'cut(twice, c(-Inf, -1, 1, Inf), labels = c("low", "middle", "high"))',
 }
@@ -45,7 +49,7 @@ def rows():
 def fitted(rows, model, formula, **keys):
     study = veilfit.rehearse(rows, "site", scheme="masks")
     analysis = {"name": "fit", "model": model, "formula": formula, **keys}
-    derive = {"derive": DERIVE} if "band" in formula else {}
+    derive = {"derive": DERIVE} if "band" in formula or "large" in formula else {}
     columns = {"arm": {"levels": ["control", "low", "high"]}}
     return study.run(
         {"scheme": "masks", "columns": columns, "analysis": [analysis], **derive}

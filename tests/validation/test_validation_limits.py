@@ -131,6 +131,59 @@ def test_no_fold_holds_a_few_people_of_a_level(rare, gathered, coded):
     assert fit.validation["n"] == 450 and ("share one fold" in str(fit.warnings)) == gathered
 
 
+@pytest.fixture
+def folds_of(monkeypatch):
+    """Fits a model, and gives the rows of each fold."""
+    left_out, training = {}, Refit._training
+
+    def noting(query, model, rows, site):
+        kept = training(query, model, rows, site)
+        left_out.setdefault(tuple(query.left_out), {})[site.number] = np.setdiff1d(
+            rows.design.x[:, 0], kept.design.x[:, 0]
+        )
+        return kept
+
+    def fit(frames, model, formula):
+        getattr(rehearse(frames), model)(formula, validate="folds")
+        rows = pd.concat(frames.values())
+        return [rows[rows.x.isin(np.concatenate([*own.values()]))] for own in left_out.values()]
+
+    monkeypatch.setattr(Refit, "_training", noting)
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "cell"),
+    [
+        ("logistic", "event ~ x + a * b", "a == 0 and b == 1"),
+        ("logistic", "event ~ x + I(1 - (1 - a) * b)", "a == 0 and b == 1"),
+        ("parametric", "Surv(time, event) ~ x", "event == 0"),
+    ],
+)
+def test_nor_a_few_of_any_other_set_that_the_sums_tell_apart(folds_of, model, formula, cell):
+    frames, place = cohort(rows=150), np.arange(150)
+    for frame in frames.values():
+        frame["a"], frame["b"] = 1 * (place >= 75), 1 * (place >= 63) * (place < 120)
+        frame["event"] = place % 10 > 0 if model == "parametric" else place % 2
+    counts = [len(fold.query(cell)) for fold in folds_of(frames, model, formula)]
+    assert len(counts) >= 3 and sum(counts) > 30 and not any(0 < n < 5 for n in counts)
+
+
+def test_beside_a_table_by_site_the_counts_that_would_subtract_are_withheld():
+    frames = cohort(sites=6, rows=60)
+    frames["s1"]["event"] = np.arange(60) < 2
+    table = {"name": "table", "model": "table1", "formula": "~ event", "by_site": True}
+    fit = {"name": "fit", "model": "logistic", "formula": BINARY, "validate": "sites"}
+    plan = {"scheme": "masks", "rules": RULE, "analysis": [table, fit]}
+    found = rehearse(frames).run(plan)["fit"]
+    sites = found.validation["by_site"].values()
+    assert {(own["n"], own["events"], own["calibration"]["bins"]) for own in sites} == {(None,) * 3}
+    areas = [own["auc"]["estimate"] for own in sites if own["auc"]["estimate"]]
+    assert len(areas) == 4 and f"{areas[0]:.3f}" in repr(found)
+    frames["s1"] = frames["s1"][:1]
+    assert "off the roster" in rehearse(frames).run(plan)["fit"].refused
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_bin_shows_a_few_people_of_a_class(seed):

@@ -33,6 +33,7 @@ FEW = ROWS[::4]
         ({"km": (*CURVES[:2], {"grid": GRID, "cluster": "year"})}, {}, "one row for each person"),
         ({"a": CURVES, "b": ("km", SURVIVAL + "meno", CURVES[2])}, {}, "'b' both sum weights"),
         ({"a": CURVES, "b": (*COX[:2], SHARED | {"grid": GRID | {"step": 30}})}, {}, "both sum"),
+        ({"a": CURVES, "b": (*CURVES[:2], {"grid": GRID, "subset": "meno == 1"})}, {}, "subsets"),
         ({"table": ("table1", "meno ~ age", {})}, {"estimand": "ATT"}, "Put the exposure before"),
         ({"table": ("table1", "hormon ~ I(age > 50) + I(age > 51)", {})}, {}, "each column once"),
         ({"fit": ("linear", "er ~ hormon + (1 | site)", {})}, {}, "weighted_by"),
@@ -44,6 +45,20 @@ FEW = ROWS[::4]
 def test_a_plan_is_refused(analyses, score, said):
     with pytest.raises(PlanError, match=said):
         run(analyses, score, FEW)
+
+
+@pytest.mark.parametrize("subsets", [("meno == 0", "meno == 1"), ("age < 55", "age >= 55")])
+def test_curves_may_be_weighted_in_subsets_that_cannot_overlap(subsets):
+    parts = {own: (*CURVES[:2], {"grid": GRID, "subset": own}) for own in subsets}
+    found = entries(parts, {}, ROWS)
+    assert sum(found[own]["n"] for own in subsets) == len(ROWS)
+
+
+def test_one_score_may_not_have_two_caps():
+    score = {"model": "propensity", "formula": "hormon ~ age + nodes"}
+    analyses = [score | {"name": "whole"}, score | {"name": "cut", "max_weight": 10}]
+    with pytest.raises(PlanError, match="one score with different max_weight"):
+        veilfit.rehearse(FEW, "era").run({"analysis": analyses})
 
 
 def test_an_exposure_with_a_third_number_is_refused():

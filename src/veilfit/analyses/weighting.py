@@ -15,13 +15,13 @@ from veilfit.common.errors import AnalysisRefused, PlanError
 from veilfit.data.subset import without_rows
 from veilfit.data.table import Table
 from veilfit.data.variable import read_variable
-from veilfit.plan.columns import UNDECLARED
+from veilfit.plan.columns import UNDECLARED, level_key
 from veilfit.plan.formula import columns_of
 from veilfit.plan.grid import Grid
 from veilfit.plan.keys import AnalysisKeys, FormulaKeys
 from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
-from veilfit.plan.syntax import Node
+from veilfit.plan.syntax import Node, parse_expression
 from veilfit.privacy.merging import is_small
 from veilfit.privacy.rules import GateCounts
 from veilfit.sealing import fixed
@@ -30,6 +30,7 @@ from veilfit.sums import Memory, Model, SiteContext, Sum
 
 # In the order of the exposure's values, 0 and 1.
 ARMS = ("unexposed", "exposed")
+_OPPOSITES = [{("==",), ("!=",)}, {("<",), (">=",)}, {(">",), ("<=",)}, {("<",), (">",)}]
 
 
 class Weights(NamedTuple):
@@ -197,7 +198,7 @@ def require_common_steps(keys: Any, plan: Plan) -> bool:
         if not (getattr(analysis, "weighted_by", None) and getattr(analysis, "grid", None)):
             return None
         left, exposure = analysis.expanded.response, source_keys(analysis, plan).expanded.response
-        return left and (columns_of([*left.children[-2:-1], exposure]), analysis.subset)
+        return left and columns_of([*left.children[-2:-1], exposure])
 
     def steps(analysis: Any) -> object:
         formula = analysis.expanded
@@ -208,7 +209,14 @@ def require_common_steps(keys: Any, plan: Plan) -> bool:
     if plan.rules.min_cell == 1:
         return False
     alike: list[Any] = [other for other in plan.analysis if weighs(other) == weighs(keys)]
+    alike = [other for other in alike if not _are_disjoint(other.subset, keys.subset)]
     for other in alike:
+        if other.subset != keys.subset:
+            raise PlanError(
+                f"It and {other.name!r} both sum weights over merged steps of the same time, for "
+                "subsets that may share people, so their difference could be one person's weight. "
+                'Keep one, or use subsets that cannot overlap, as sex == "F" and sex == "M".'
+            )
         curves = other.model == keys.model == "km"
         if steps(other) != steps(keys) or (curves and other.formula != keys.formula):
             raise PlanError(
@@ -217,6 +225,21 @@ def require_common_steps(keys: Any, plan: Plan) -> bool:
                 'and groups, keep one, or for a Cox model use baseline = "site".'
             )
     return any(other.model == "cox" for other in alike)
+
+
+def _are_disjoint(first: str | None, second: str | None) -> bool:
+    """Whether two subsets plainly are: x == 1 and x == 2, or x < 50 and x >= 50."""
+    if first is None or second is None:
+        return False
+    a, b = parse_expression(first), parse_expression(second)
+    if not (len(a.children) == len(b.children) == 2 and a.children[0].typed == b.children[0].typed):
+        return False
+    (_, one), (_, other) = a.children, b.children
+    if one.typed == other.typed:
+        return {a.operators, b.operators} in _OPPOSITES
+    are_values = one.kind == other.kind in ("number", "text")
+    differ = are_values and level_key(one.value) != level_key(other.value)
+    return differ and a.operators == b.operators == ("==",)
 
 
 def require_one_row_each(keys: FormulaKeys, late_entry: bool, what: str) -> None:

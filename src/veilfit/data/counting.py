@@ -6,7 +6,7 @@ is counted only if it has no third value, since a few zeros among measurements s
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,10 +59,18 @@ class CountedCells:
     ) -> CellCounts:
         """`values` gives each row's number or level, or NaN. `person` numbers the rows' people."""
         parts = [self._count_columns(numbers, person)]
+        for cell, hidden, measured in self.crossed(self.crossings, values):
+            people = np.where(hidden, UNCOUNTED, count_people(cell, len(hidden), person))
+            parts.append(CellCounts(people, np.full(len(people), measured)))
+        return CellCounts(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def crossed(
+        self, crossings: Sequence[Sequence[Variable]], values: Callable[[Variable], Floats]
+    ) -> Iterator[tuple[Ints, Bools, bool]]:
+        """For each: every row's cell, or -1; the cells not to count; whether it is measured."""
         sides: dict[str, tuple[Ints, bool]] = {}
-        for crossing in self.crossings:
-            cell, hidden = np.zeros(len(numbers), np.int64), np.zeros(1, bool)
-            measured = False
+        for crossing in crossings:
+            cell, hidden, measured = np.zeros(1, np.int64), np.zeros(1, bool), False
             for variable in crossing:
                 if variable.name not in sides:
                     sides[variable.name] = self._sides(variable, values(variable))
@@ -71,9 +79,7 @@ class CountedCells:
                 cell = np.where((cell < 0) | (side < 0), -1, cell * width + side)
                 hidden = np.logical_or.outer(hidden, (np.arange(width) == 0) & has_third).ravel()
                 measured |= has_third
-            people = np.where(hidden, UNCOUNTED, count_people(cell, len(hidden), person))
-            parts.append(CellCounts(people, np.full(len(people), measured)))
-        return CellCounts(*map(np.concatenate, zip(*parts, strict=True)))
+            yield cell, hidden, measured
 
     def describe(self, pooled: Ints, wanted: Ints) -> Iterator[str]:
         """The wanted cells in words, such as `sex = F and smoker = 1`."""

@@ -108,8 +108,10 @@ def _plan(epsilon: float) -> Plan:
     )
 
 
-def _median_error(fits: list[Any], exact: Floats) -> float:
-    return float(np.median(np.abs(np.array(fits) - exact).max(axis=1)))
+def _median_error(fits: list[Any], exact: Floats) -> float | None:
+    """None if most fits withhold a coefficient, which counts as an infinite error."""
+    error = float(np.median(np.abs(np.array(fits) - exact).max(axis=1)))
+    return error if math.isfinite(error) else None
 
 
 def run() -> dict[str, Any]:
@@ -137,8 +139,8 @@ def run() -> dict[str, Any]:
 
 
 def _tables(demo: Mapping[str, Any]) -> list[dict[str, Any]]:
-    def shown(value: float | None) -> str:
-        return "none" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+    def shown(value: float | None, absent: str = "none") -> str:
+        return absent if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
 
     keys = ("sigma", "error", "placeholder_epsilon", "epsilon_no_collusion", "epsilon")
     errors = (
@@ -173,7 +175,9 @@ def _tables(demo: Mapping[str, Any]) -> list[dict[str, Any]]:
         {
             "title": "The default private fit, on the same cohort",
             "header": ["Epsilon, if one site colludes", "Error"],
-            "rows": [[shown(found["epsilon"]), shown(found["error"])] for found in demo["default"]],
+            "rows": [
+                [shown(own["epsilon"]), shown(own["error"], "withheld")] for own in demo["default"]
+            ],
             "notes": [],
         },
     ]
@@ -193,8 +197,8 @@ def draw(result: Mapping[str, Any], folder: Path) -> None:
     def curves(axes: "Axes") -> None:
         lines = []
         for index, key in enumerate(("default", "admm")):
-            points = [(p["epsilon"], p["error"]) for p in result["demo"][key] if p["epsilon"]]
-            near = np.array([point for point in points if point[0] < 1e4])
+            points = [(p["epsilon"], p["error"]) for p in result["demo"][key]]
+            near = np.array([point for point in points if all(point) and point[0] < 1e4])
             lines += axes.loglog(*near.T, marker="o", markersize=3, **style.series(index))
         style.frame(axes, "Epsilon, if one site colludes", "Largest coefficient error")
         style.legend(axes, lines, ["Default private fit", "Noisy ADMM, as published"])

@@ -31,6 +31,13 @@ class OneSided(NamedTuple):
     lacking: RowSet
 
 
+class SubsetAndLevel(NamedTuple):
+    """A pair that is never made common: the analysis with the subset is refused instead."""
+
+    subset: RowSet
+    level: RowSet
+
+
 def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[Pair]]:
     """By analysis: each of its sets of rows, with each earlier analysis's that shares a column."""
     if len(columns) == 1:
@@ -50,8 +57,9 @@ def compared_pairs(columns: Mapping[int, Sequence[set[str]]]) -> dict[int, list[
     return pairs
 
 
-def own_pairs(analysis: int, sets: int) -> list[Pair]:
-    return [(RowSet(analysis, b), RowSet(analysis, a)) for a, b in combinations(range(sets), 2)]
+def own_pairs(analysis: int, columns: Sequence[set[str]]) -> list[Pair]:
+    summed = [RowSet(analysis, number) for number, names in enumerate(columns) if names]
+    return [(later, earlier) for earlier, later in combinations(summed, 2)]
 
 
 def undecided_pairs(pairs: Sequence[Pair], subsets: Mapping[int, object]) -> list[Pair]:
@@ -99,7 +107,7 @@ class Differences:
 def common_rows_note(name: str, others: Sequence[str], min_cell: int) -> str:
     users = ["its subgroups" if other == name else repr(other) for other in others]
     return (
-        f"It leaves out some rows that {listing(users)} cannot use. The analyses "
+        f"It leaves out some rows to have the same as {listing(users)}. The analyses "
         f"would otherwise differ by fewer than min_cell = {min_cell} people, and show them by "
         "subtraction."
     )

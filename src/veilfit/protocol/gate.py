@@ -8,7 +8,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, product
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from veilfit.privacy.overlap import (
     OneSided,
     Pair,
     RowSet,
+    SubsetAndLevel,
     compared_pairs,
     own_pairs,
     undecided_pairs,
@@ -98,10 +99,16 @@ class Gate:
         }
         found = compared_pairs(columns)
         for i in (i for i in self.waiting if models[i].compares_own_rows):
-            found[i] += own_pairs(i, len(columns[i]))
+            found[i] += own_pairs(i, columns[i])
         for i in self.waiting if compared else ():
             found[i] += [OneSided(RowSet(i, a), RowSet(i, b)) for a, b in models[i].nested_sets]
-        return {i: pairs + undecided_pairs(pairs, counts.subsets) for i, pairs in found.items()}
+        found = {i: pairs + undecided_pairs(pairs, counts.subsets) for i, pairs in found.items()}
+        for i, j in product(self.waiting, counts.subsets) if compared else ():
+            other_rows = j in found and counts.subsets[j] != counts.subsets.get(i)
+            if other_rows and models[i].level_sets and columns[i][0] & columns[j][0]:
+                levels = (RowSet(i, number) for number in models[i].level_sets)
+                found[j] += [SubsetAndLevel(RowSet(j, 0), level) for level in levels]
+        return found
 
     def _across_subsets(self, analysis: int) -> list[Pair]:
         """Its pairs whose two analyses have different subsets."""
@@ -195,6 +202,8 @@ class Gate:
                 few = list(compress(self.pairs[analysis], is_small(people, rules.min_cell)))
                 by_subset = set(compress(self._across_subsets(analysis), flags))
                 refused |= dict(self._subset_refusal(pair) for pair in few if pair in by_subset)
+                if levels := [pair for pair in few if isinstance(pair, SubsetAndLevel)]:
+                    refused[analysis] = self._level_refusal(levels[0])
                 close += few
             try:
                 self._require_rows(analysis, sites[analysis])
@@ -233,6 +242,14 @@ class Gate:
             f"{self.study.models[other].name!r} by fewer than min_cell = {least} people, whom "
             "subtraction would show. Give both the same subset, or make it a criterion under "
             "[[eligibility]]."
+        )
+
+    def _level_refusal(self, pair: SubsetAndLevel) -> AnalysisRefused:
+        return AnalysisRefused(
+            f"With subset = {self.study.cohort_counts.subsets[pair.subset.analysis]!r}, its rows "
+            f"differ from a subgroup of {self.study.models[pair.level.analysis].name!r} by fewer "
+            f"than min_cell = {self.study.plan.rules.min_cell} people, whom subtraction would "
+            "show. Write the subset by that subgroup's column, and use the same columns in both."
         )
 
     def _judge_counts(self, totals: dict[int, Slots]) -> "Gate":

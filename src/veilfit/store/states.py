@@ -59,7 +59,10 @@ class StateStore(Generic[S]):
         for name in self._types:
             value = getattr(state, name)
             if name in _GROWING:
-                known = len(getattr(self._saved, name, ()))
+                known = len(saved := getattr(self._saved, name, ()))
+                if isinstance(value, list) and known and value[known - 1] is not saved[-1]:
+                    # A lead that asks a round anew replaces its last entry.
+                    known -= 1
                 items = value.items() if isinstance(value, dict) else value
                 for position, item in enumerate(itertools.islice(items, known, None), known):
                     self._write(name, position, _GROWING[name]([item]))

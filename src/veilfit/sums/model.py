@@ -126,6 +126,11 @@ class Model(Generic[Rows]):
         return []
 
     @property
+    def level_sets(self) -> Sequence[int]:
+        """Those of its sets that are a subgroup, which another's subset may not all but equal."""
+        return []
+
+    @property
     def cautions(self) -> list[str]:
         """What a steward should know before approving, beyond what the sums open."""
         return []

@@ -145,7 +145,8 @@ class Imputation(Model[Rows]):
         return [
             "Imputed values stay here, but two imputations' totals differ only in the rows that "
             "miss a value, so those rows are summed apart. If only this site misses a column, "
-            "that shows sums over this site's rows."
+            "that shows sums over this site's rows. If only one person of some level misses it, "
+            "subtraction shows that person's row to the lead and the sites."
         ]
 
     def read(self, table: Table) -> tuple[Floats, Ints, Bools]:

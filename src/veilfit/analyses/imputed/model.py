@@ -184,7 +184,7 @@ def lead(model: Imputed, inputs: Inputs) -> Lead[Any]:
         for number in range(model.imputations)
     ]
     result = pooled_result((yield from together(each)), model.each)
-    terms = columns_of(model.keys.expanded.variables)
+    terms = [*columns_of(model.keys.expanded.variables), *model.keys.further_columns]
     if model.keys.outcome and (lacking := requirements.not_in_model(terms, model.source)):
         result.warnings.append(
             f"The imputation models of {model.source.name!r} lack {listing(lacking)}, and so take "

@@ -134,6 +134,7 @@ class IncidenceView(View[IncidenceResult]):
                 axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
         end, tabulated = self.keys["grid"]["end"], {name: own.at for name, own in curves.items()}
         ticks = [0, *thinned(next(iter(tabulated.values())).time, axes)]
+        ticks += [end] * (ticks[-1] < 0.8 * end)
         axes.set_xticks(ticks, list(map(numbers.plain, ticks)))
         axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(0, None))
         style.frame(axes, survival.time_label(self), f"Cumulative incidence of {label}")

@@ -63,6 +63,7 @@ def _draw(
 
     end = max(curve.time[-1] for curve in curves.values())
     ticks = [0, *thinned(max((at.time for at in tabulated.values()), key=len), axes)]
+    ticks += [end] * (ticks[-1] < 0.8 * end)
     axes.set_xticks(ticks, list(map(numbers.plain, ticks)))
     axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(0, 1.02))
     shown = ", other causes censored" if causes.censors_other_causes(view) else " probability"

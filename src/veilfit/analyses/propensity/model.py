@@ -12,6 +12,7 @@ from veilfit.analyses.regression.model import Regression
 from veilfit.analyses.regression.sample import Basis, Sample
 from veilfit.analyses.weighting import ARMS, Weights, columns_by_arm, rows_by_arm
 from veilfit.common.arrays import Floats, Ints
+from veilfit.common.errors import PlanError
 from veilfit.data.crossed import CrossedCells
 from veilfit.plan.schema import Plan
 from veilfit.sealing.fixed import Slots
@@ -29,6 +30,7 @@ class Propensity(Regression):
 
     def __init__(self, keys: PropensityKeys, plan: Plan, likelihood: Any) -> None:
         super().__init__(keys, plan, likelihood)
+        _require_one_cap(keys, plan)
         # The family ends its fit by asking this model's sums.
         likelihood.model = self
         self.exposure = self.layout.responses["y"].name
@@ -92,3 +94,21 @@ class Propensity(Regression):
             raise ValueError(f"{self.name!r} has given no score")
         basis = Basis(asked["terms"], asked["centre"], asked["scale"], float(asked["origin"][0]))
         return self.capped(self.uncapped_weights(rows, self.log_odds(rows, basis, asked["theta"])))
+
+
+def _require_one_cap(keys: PropensityKeys, plan: Plan) -> None:
+    """The unexposed of an ATT weigh one less than in an ATE, so those two count as alike."""
+
+    def fit_of(own: PropensityKeys) -> object:
+        formula = own.expanded
+        return own.estimand == "ATO", {v.typed for v in formula.variables}, formula.columns[:1]
+
+    for other in plan.analysis if plan.rules.min_cell > 1 else ():
+        if not isinstance(other, PropensityKeys) or other.max_weight == keys.max_weight:
+            continue
+        if fit_of(other) == fit_of(keys):
+            raise PlanError(
+                f"It and {other.name!r} are one score with different max_weight, so their totals "
+                "would differ by the few people whose weight is cut, and show them. Keep one. To "
+                'see what large weights do, compare with estimand = "ATO".'
+            )

@@ -61,7 +61,7 @@ class Balance(AtParameters["Balance.Total"], frozen=True):
 
     opens = (
         "in each arm: the sum, sum of squares and weighted sum of each term in which no level has "
-        "few of that arm, and the people in merged bins of the score"
+        "few of that arm, and the people in bins of the score, however few of one arm"
     )
     columns: Annotated[Ints, Indices("balanced", below="columns")]
     centre: Annotated[Floats, Reals("balanced")]

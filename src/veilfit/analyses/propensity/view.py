@@ -92,6 +92,8 @@ class PropensityView(LogisticView):
 
     def _capping(self) -> str:
         capped = self.result.capped
+        if capped == 0:
+            return f"No weight reached the limit of {self.keys['max_weight']:g}."
         people = f"fewer than {self.min_cell}" if capped is None else f"{capped:,}"
         return f"Weights were cut to {self.keys['max_weight']:g} at most, for {people} people."
 

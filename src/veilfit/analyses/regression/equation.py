@@ -14,8 +14,9 @@ from veilfit.analyses.regression.result import RegressionResult
 from veilfit.common.errors import PlanError, listing
 from veilfit.common.text import printable
 from veilfit.display.view import View
+from veilfit.plan.expressions import bands
 from veilfit.plan.layout import INTERCEPT, Layout
-from veilfit.plan.syntax import Node
+from veilfit.plan.syntax import Node, parse_expression
 from veilfit.plan.variables import Variable
 
 _MEANS = {
@@ -45,17 +46,21 @@ def _lines(view: View[Any], result: RegressionResult) -> Iterator[str]:
     ending = _ENDINGS.get(result.model)
     if not (ending or result.model in _MEANS or result.model == "multinomial"):
         return
+    derive = view.plan.get("derive", {})
     layout, body = prediction_layout(view, with_strata=False), list[str]()
     if outcomes := getattr(result, "outcomes", None):
         for number, (level, own) in enumerate(outcomes.items(), 2):
             alone = msgspec.structs.replace(result, coefficients=own.coefficients)
-            body += [f"# Level {level}, against the first.", *_sum(f"lp{number}", alone, layout)]
+            body += [
+                f"# Level {level}, against the first.",
+                *_sum(f"lp{number}", alone, layout, derive),
+            ]
         odds = ", ".join(f"exp(lp{number})" for number in range(2, len(outcomes) + 2))
         body += [f"odds <- cbind(1, {odds})", "chance <- odds / rowSums(odds)"]
     else:
-        body += _sum("lp", result, layout)
+        body += _sum("lp", result, layout, derive)
         body += ending(result) if ending else [_MEANS[result.model]]
-    yield from _derived(view.plan.get("derive", {}), "\n".join(body))
+    yield from _derived(derive, "\n".join(body))
     yield from body
     unseen = [" and ".join(f"{k} = {v}" for k, v in cell.items()) for cell in result.unseen or ()]
     if unseen:
@@ -73,13 +78,17 @@ def _derived(derive: Mapping[str, str], text: str) -> list[str]:
     return lines
 
 
-def _sum(name: str, result: RegressionResult, layout: Layout) -> list[str]:
+def _sum(
+    name: str, result: RegressionResult, layout: Layout, derive: Mapping[str, str]
+) -> list[str]:
     # As in R, an aliased term counts as zero.
     beta = {term: own.estimate for term, own in result.coefficients.items() if own.estimate}
     terms = [_number(beta[INTERCEPT])] if INTERCEPT in beta else []
     for column in needed_columns(result, layout):
         if layout.names[column] in beta:
-            parts = (_factor(layout.variables[i], piece) for i, piece in layout.parts[column])
+            parts = (
+                _factor(layout.variables[i], piece, derive) for i, piece in layout.parts[column]
+            )
             terms.append(" * ".join([_number(beta[layout.names[column]]), *parts]))
     return _added(name, terms + [_operand(offset.node) for offset in layout.offsets])
 
@@ -93,10 +102,13 @@ def _added(name: str, terms: list[str]) -> list[str]:
     return lines
 
 
-def _factor(variable: Variable, piece: int) -> str:
-    x = _operand(variable.node)
+def _factor(variable: Variable, piece: int, derive: Mapping[str, str]) -> str:
+    node = variable.node
+    x = _operand(node.children[0] if node.calls("C", "factor") else node)
     if variable.kind == "factor":
         level = variable.levels[piece]
+        if (band := _band(variable.node, level, derive)) is not None:
+            return f"(as.integer({x}) == {band})"
         is_number = re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", level)
         return f"({x} == {level if is_number else json.dumps(level, ensure_ascii=False)})"
     if variable.kind == "logical" and not piece:
@@ -107,6 +119,17 @@ def _factor(variable: Variable, piece: int) -> str:
     knot, (before_last, last) = knots[piece - 1], knots[-2:]
     cubes = _cubes(x, knot, before_last, last, (last - knot) / (last - before_last))
     return f"{cubes} / {_number((last - knots[0]) ** 2)}"
+
+
+def _band(node: Node, level: str, derive: Mapping[str, str]) -> int | None:
+    """The number of a band of cut() without labels, whose name R spells in another way."""
+    if node.calls("C", "factor"):
+        node = node.children[0]
+    if node.kind == "column" and node.value in derive:
+        node = parse_expression(derive[node.value])
+    if not node.calls("cut") or len(node.children) > 2 or level not in bands(node).labels:
+        return None
+    return bands(node).labels.index(level) + 1
 
 
 def _cubes(x: str, knot: float, first: float, second: float, share: float) -> str:
@@ -154,14 +177,19 @@ def _cox(result: Any) -> Iterator[str]:
             'The fit has no baseline hazard to publish. baseline = "shared" or model = '
             '"parametric" gives absolute risks.'
         )
+        return
+    if strata := list(filter(None, curves)):
+        yield "survival <- list()"
     for stratum, own in curves.items():
         terms = ((result.coefficients[name].estimate or 0) * x for name, x in own.at.items())
         centre = sum(terms) + (own.offset or 0)
-        yield f"# Survival at each of these times{f', in the stratum {stratum}' * bool(stratum)}."
-        yield from _vector("times", own.time)
-        yield from _vector("baseline", own.survival)
         shifted = f"lp {'+' if centre < 0 else '-'} {_number(abs(centre))}"
-        yield f"survival <- function(t) baseline[match(t, times)]^exp({shifted})"
+        key = f"[[{json.dumps(stratum, ensure_ascii=False)}]]" if strata else ""
+        yield f"# Survival at each of these times{', for rows of this stratum' * bool(strata)}."
+        yield f"survival{key} <- function(t) {{"
+        yield from (f"  {line}" for line in _vector("times", own.time))
+        yield from (f"  {line}" for line in _vector("baseline", own.survival))
+        yield from [f"  baseline[match(t, times)]^exp({shifted})", "}"]
 
 
 def _parametric(result: Any) -> Iterator[str]:

@@ -66,6 +66,8 @@ class Sample:
         self.intercept = intercept
         # With `subgroups`, the rows of each column's refit.
         self.refits: list[Any] = []
+        # With validation by folds, each row's cell of each term.
+        self.cells: Any = None
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def __len__(self) -> int:

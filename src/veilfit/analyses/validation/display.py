@@ -110,9 +110,8 @@ class PredictionDisplay:
         for name, own in self.sites.items():
             sizes, estimates = {"n": known(own.n), "events": known(own.events)}, _estimates(own)
             cells = [_cell(*pair) for pair in estimates.items()]
-            table.add(
-                name, *([*map(numbers.count, sizes.values()), *cells] if own.n else [_WITHHELD])
-            )
+            counts = [numbers.count(size) if own.n else _WITHHELD for size in sizes.values()]
+            table.add(name, *([*counts, *cells] if _is_shown(own) else [_WITHHELD]))
             record: Record = {"site": name, **sizes}
             for key, estimate in estimates.items():
                 record[key] = estimate.estimate
@@ -280,10 +279,16 @@ class PredictionDisplay:
         steps += ["the choice of l1"] * isinstance(keys.get("l1"), str)
         repeated = f", {' and '.join(steps)} included" * bool(steps)
         if found.by == "sites":
+            shown = sum(map(_is_shown, self.sites.values()))
+            which = "each site" if shown == len(self.sites) else f"each of {shown} sites"
             yield (
-                "In internal-external cross-validation each site was left out in turn, and scored "
+                f"In internal-external cross-validation {which} was left out in turn, and scored "
                 f"by the model fitted to the others. Each fit repeated the procedure{repeated}."
             )
+            if shown < len(self.sites):
+                whole = found.n == self.view.result.n
+                fate = "were left out together" if whole else "are not in the validation"
+                yield f"The other sites' figures were withheld, and their rows {fate}."
         else:
             yield (
                 f"In {found.folds}-fold cross-validation each fold was scored by the model fitted "
@@ -327,6 +332,10 @@ def _estimates(found: Performance) -> dict[str, Estimate]:
         "calibration_slope": known(line.slope),
     }
     return {key: own for key, own in given.items() if own is not None}
+
+
+def _is_shown(own: Performance) -> bool:
+    return bool(own.n) or any(found.estimate is not None for found in _estimates(own).values())
 
 
 def _word(key: str) -> str:

@@ -59,8 +59,8 @@ def _grid_through(times: list[float]) -> Grid:
     step = Fraction(math.gcd(*(int(time * unit) for time in exact)), unit)
     if (steps := max(exact) / step) > MAX_STEPS:
         raise PlanError(
-            f"The curves of risk groups need a grid that holds all the times, and it would have "
-            f"over {MAX_STEPS:,} steps. Give rounder times."
+            "Calibration and risk groups need curves on a grid that holds all the times, and it "
+            f"would have over {MAX_STEPS:,} steps. Give rounder times, such as whole days."
         )
     parts = next(parts for parts in (1, 2, 5, 10, 20, 50) if steps * parts >= _LEAST_STEPS)
     return Grid(step=float(step / parts), end=float(max(exact)))

@@ -90,7 +90,10 @@ class OwnRisks(_OwnFigures, frozen=True):
             estimates[1:] = without_rounds(
                 calibrate(lambda line: at_once(sums.calibration_score(scored, line)), classes)
             )
-        edges = self._own_edges(scored, model.rules.min_cell)
+        # The pooled bins may be this site's alone, and two sets of them would subtract.
+        edges = (
+            self._own_edges(scored, model.rules.min_cell) if self.sites[1:].size else np.zeros(0)
+        )
         spare = 0, _BINS - 1 - len(edges)
         counts = np.pad(scored.counted_by_class(edges)[0], ((0, 0), spare))
         risks = np.pad(sums.summed_risks(scored, edges), spare)

@@ -14,6 +14,7 @@ from veilfit.analyses.validation.scorer import Scorer
 from veilfit.analyses.validation.sums import MOST_HISTOGRAMS, ScoreHistogram
 from veilfit.analyses.validation.survival_sums import RisksAtTimes, ScoreMoments, StepsByRisk
 from veilfit.common.arrays import Floats
+from veilfit.common.errors import listing
 from veilfit.sums import Lead, ask, together
 
 NO_GROUPS = (
@@ -51,7 +52,7 @@ class GroupTotals:
         if withheld := [name for name, curve in curves.items() if not curve.time]:
             said.append(
                 f"A curve with fewer events than min_cell = {self.model.rules.min_cell} is "
-                f"withheld: that of risk group {' and '.join(withheld)}. Use fewer risk_groups."
+                f"withheld: that of risk group {listing(withheld)}. Use fewer risk_groups."
             )
             # The analysis's events, less the other groups', would give them back.
             hidden = self.steps.tables[0].sum(axis=(1, 2))

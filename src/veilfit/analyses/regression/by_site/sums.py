@@ -30,7 +30,8 @@ class OwnFit:
 class OwnEstimate(NamedSum["OwnEstimate.Part"], frozen=True):
     opens = (
         "by name, each site's own estimate of the exposure and its standard error, or that the "
-        "site has none to give"
+        "site has none to give. A result may withhold one more site's, so that readers cannot "
+        "subtract, but the lead and the sites have seen it"
     )
 
     class Part(NamedTuple):

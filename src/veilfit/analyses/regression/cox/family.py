@@ -46,7 +46,8 @@ class Cox(Family):
         found = super().summaries()
         if not self.keys.penalized:
             found["time"] = lambda rows: rows.responses["time"]
-        if self.weighted:
+        # It serves the log-likelihood, and a score's weights give none.
+        if self.has_own_weights:
             found["outcome"] = lambda rows: rows.roles["weights"] * rows.responses["event"]
         return found
 

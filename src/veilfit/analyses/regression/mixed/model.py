@@ -99,7 +99,10 @@ class MixedModel(Regression):
 
     @property
     def cautions(self) -> list[str]:
-        found = []
+        found = [
+            "The rules also count the groups, those whose outcome varies, and the sites that have "
+            "each term which is constant within sites."
+        ]
         if self.has_site_effect:
             found.append(
                 "No site's effect is opened. But the totals weigh each site by its size, so with "

@@ -3,45 +3,62 @@
 A Hessian's row for a level is the sum of the terms of that level's people.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import math
 
 import numpy as np
 
-from veilfit.common.arrays import Bools, Ints
-from veilfit.data.counting import count_people
+from veilfit.common.arrays import Bools, Floats, Ints
+from veilfit.data.counting import CountedCells, count_people
 from veilfit.data.design import Design
-from veilfit.plan.columns import UNDECLARED
+from veilfit.data.table import Table
+from veilfit.data.variable import read_variable
 from veilfit.plan.layout import Layout
+from veilfit.plan.variables import Variable
 
 
 class TermCells:
-    """A cell for each column, of the rows off its base; then one for each term's reference."""
+    """As the gate has them: each term's levels, values or combinations of those."""
 
-    def __init__(self, layout: Layout, measured_columns: Sequence[int]) -> None:
-        declared = (layout.dictionary.get(name, UNDECLARED).values or () for name in layout.names)
-        self._bases = np.array([values[0] if len(values) == 2 else 0 for values in declared])
-        columns_of, measured = defaultdict(list), set(measured_columns)
-        for column, term in enumerate(layout.term_of):
-            columns_of[term].append(column)
-        self._references = [own for own in columns_of.values() if measured.isdisjoint(own)]
-        self.size = len(self._bases) + len(self._references)
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._terms = [[layout.variables[i] for i in term] for term in layout.formula.terms]
+        self.size = sum(math.prod(len(v.levels) or 2 for v in term) for term in self._terms)
 
-    def count(self, design: Design, unit: Ints, units: int) -> Ints:
-        """The people, by cell and unit."""
-        inside = (np.where(rows, unit, -1) for rows in self._members(design, range(self.size)))
-        return np.array([count_people(own, units, design.person) for own in inside])
+    def of_rows(self, table: Table, design: Design) -> "RowCells":
+        layout, table = self._layout, table.with_frame(table.frame).gathering([])
+        plain = {
+            layout.names[column]: column
+            for column, parts in enumerate(layout.parts)
+            if not parts[1:] and layout.variables[parts[0][0]].kind == "number"
+        }
 
-    def people_in(self, design: Design, cells: Ints) -> Bools:
+        def values(variable: Variable) -> Floats:
+            # Thousands of plain numbers are quicker to take from the design.
+            if variable.name in plain and not design.matrix.is_large:
+                return design.x[:, plain[variable.name]]
+            return read_variable(variable, table, layout.dictionary)[design.rows]
+
+        crossed = CountedCells(layout).crossed(self._terms, values)
+        return RowCells([(cell, hidden) for cell, hidden, _ in crossed], design)
+
+
+class RowCells:
+    def __init__(self, terms: list[tuple[Ints, Bools]], design: Design) -> None:
+        """By term: each row's cell, and the cells that single nobody out, as a measured zero."""
+        self._terms, self._person, self._rows = terms, design.person, len(design)
+
+    def count(self, unit: Ints, units: int, most: int) -> Ints:
+        """The people, by cell and unit, up to `most`."""
+        found = []
+        for cell, hidden in self._terms:
+            people = count_people(cell * units + unit, len(hidden) * units, self._person)
+            found.append(np.where(hidden[:, None], most, people.reshape(-1, units).clip(max=most)))
+        return np.concatenate([np.zeros((0, units), np.int64), *found])
+
+    def people_in(self, cells: Ints) -> Bools:
         """Every row of each person who has a row in one of these cells."""
-        inside = np.any(list(self._members(design, cells.tolist())), axis=0)
-        return inside if design.person is None else np.isin(design.person, design.person[inside])
-
-    def _members(self, design: Design, cells: Iterable[int]) -> Iterator[Bools]:
-        off_base = np.concatenate([block != self._bases for block in design.matrix.blocks()])
-        for cell in cells:
-            if cell < len(self._bases):
-                yield off_base[:, cell]
-            else:
-                columns = self._references[cell - len(self._bases)]
-                yield np.asarray(~off_base[:, columns].any(axis=1))
+        inside, start = np.zeros(self._rows, bool), 0
+        for cell, hidden in self._terms:
+            inside |= np.isin(cell, cells - start)
+            start += len(hidden)
+        return inside if self._person is None else np.isin(self._person, self._person[inside])

@@ -15,6 +15,7 @@ from veilfit.common.arrays import Ints
 from veilfit.common.errors import PlanError
 from veilfit.data.counting import count_people
 from veilfit.data.design import Design
+from veilfit.data.table import Table
 from veilfit.plan.schema import Plan
 from veilfit.privacy.merging import is_small
 from veilfit.privacy.rules import GateCounts, TooFewSites, require_site_results
@@ -57,11 +58,17 @@ class ValidatedRegression(Regression):
         super().__init__(keys, plan, likelihood)
         self._require_keys(keys)
         self.additive, self.by_site = False, keys.validate == "sites"
-        self.term_cells = TermCells(self.layout, self.measured_columns)
+        self.term_cells = TermCells(self.layout)
         self.sizes |= {"units": keys.folds or FOLDS, "cells": self.term_cells.size}
         if self.by_site:
             self.sizes["site counts"] = len(Classes._fields) + self.counted_cells.size
         self.usual_rounds += 4 + (self.usual_rounds + 4) * bool(keys.validate)
+        # A Cox model's sums do not tell the censored apart.
+        self.counts_both_classes = keys.model != "cox"
+        others = (own for own in plan.analysis if own.name != keys.name)
+        self.beside_site_results = any(
+            vars(own).get("by_site") or vars(own).get("validate") == "sites" for own in others
+        )
         layout = self.layout
         has_baseline = keys.model == "parametric" or getattr(keys, "baseline", None) == "shared"
         # Whether predicted risks are compared with the risk groups' curves.
@@ -111,13 +118,19 @@ class ValidatedRegression(Regression):
             return super().cautions
         return [*super().cautions, _SITE_CAUTION if self.by_site else _FOLD_CAUTION]
 
+    def prepare(self, table: Table) -> Sample:
+        rows = super().prepare(table)
+        if self.keys.validate == "folds":
+            rows.cells = self.term_cells.of_rows(table, rows.design)
+        return rows
+
     def rows_for(self, query: Sum[Any], rows: Sample, site: SiteContext) -> Sample:
         """With the people of any gathered cells in the first fold."""
         if not len(gathered := site.memory.get("gathered cells", np.arange(0))):
             return rows
 
         def regrouped() -> Sample:
-            moved, changed = self.term_cells.people_in(rows.design, gathered), rows.but()
+            moved, changed = rows.cells.people_in(gathered), rows.but()
             folds.impose(np.where(moved, 0, self.units_of(rows, site)), changed, self.units)
             return changed
 
@@ -130,7 +143,7 @@ class ValidatedRegression(Regression):
 
     def is_scarce(self, counts: Any) -> Any:
         """Whether sums over these rows would show a few people. Counts are as in `Classes`."""
-        people = counts[2:4] if self.layout.survival else counts[2:5]
+        people = counts[2:5] if self.counts_both_classes else counts[2:4]
         return is_small(np.asarray(people), self.rules.min_cell).any(axis=0)
 
     def site_counts(self, rows: Sample) -> Ints:

@@ -47,6 +47,8 @@ class Parts:
     parts: list[Part]
     # The fold that each joins, if the parts are folds. Choosing l1 must keep them joined.
     into: Ints | None = None
+    # Whether the sites' own counts are withheld, since another analysis may hide other sites.
+    hides_counts: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
@@ -67,7 +69,7 @@ def into_folds(model: ValidatedRegression, basis: Basis) -> Lead[Parts]:
     if len(filled) < least:
         raise AnalysisRefused(
             f"Validation needs {least} folds, each with min_cell = {min_cell} people with "
-            f"the event{', without it' * (not model.layout.survival)} and in any level that it "
+            f"the event{', without it' * model.counts_both_classes} and in any level that it "
             "holds, and the rows fill fewer. Merge rare levels, or remove validate."
         )
     found = Parts([Part(np.flatnonzero(into == f), _classes(classes[:, f])) for f in filled], into)
@@ -88,7 +90,7 @@ def _joined(model: ValidatedRegression, counted: CountFolds.Total) -> tuple[Ints
         if not is_scarce.any():
             break
         filled = np.flatnonzero(classes[0])
-        rarer = classes[3] if model.layout.survival else classes[3:].min(axis=0)
+        rarer = classes[3:].min(axis=0) if model.counts_both_classes else classes[3]
         # Two scarce folds may mend each other.
         scarce, other = filled[np.lexsort([rarer[filled], ~is_scarce[filled]])[:2]]
         into[into == scarce] = other
@@ -108,6 +110,12 @@ def into_sites(model: ValidatedRegression, basis: Basis) -> Lead[Parts]:
     rest, joined = pooled * counted, []
     for own in shown.values():
         rest = rest - own
+    if model.beside_site_results and is_small(_classes(rest).people, model.rules.min_cell):
+        raise AnalysisRefused(
+            f"{listing(below)} together have fewer than min_cell = {model.rules.min_cell} people, "
+            "whom this analysis and the plan's other results by site would show by subtraction. "
+            'Take such sites off the roster, or use validate = "folds".'
+        )
     while shown and rest[0] and not model.may_be_left_out(rest):
         # The smallest site that is enough, or else the smallest that adds to a small count.
         small = is_small(rest, model.rules.min_cell)
@@ -118,9 +126,8 @@ def into_sites(model: ValidatedRegression, basis: Basis) -> Lead[Parts]:
         joined.append(model.site_names[site])
         rest = rest + shown.pop(site)
     rules = (
-        f"fewer than min_cell = {model.rules.min_cell} people with the event"
-        f"{', without it' * (not model.layout.survival)} or in a level, or too few rows for "
-        "max_terms_per_row"
+        f"fewer than min_cell = {model.rules.min_cell} people with the event, without it or in a "
+        "level, or too few rows for max_terms_per_row"
     )
     if not shown:
         raise AnalysisRefused(
@@ -136,8 +143,13 @@ def into_sites(model: ValidatedRegression, basis: Basis) -> Lead[Parts]:
         found.warnings[-1] += (
             f" That at {listing(joined, 30)} is withheld too, or subtraction would show them."
         )
+    if rest[0] and model.beside_site_results:
+        found.hides_counts = True
+        found.warnings[-1] += " So are the others' counts, beside the plan's other results by site."
     if rest[0] and len(shown) >= model.rules.min_sites:
         found.parts.append(Part(np.delete(np.arange(model.units), list(shown)), _classes(rest)))
+    elif rest[0]:
+        found.warnings[-1] += " The pooled figures leave those sites out."
     return found
 
 

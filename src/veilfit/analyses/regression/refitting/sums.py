@@ -61,10 +61,8 @@ class CountFolds(Sum["CountFolds.Total"], frozen=True):
         folds.remember(self.basis, np.arange(model.units), site)
         site.memory["gathered cells"] = self.gathered
         fold = model.units_of(model.rows_for(self, rows, site), site)
-        cells = model.term_cells.count(rows.design, fold, model.units)
-        return self.Total(
-            count_classes(rows.design, fold, model.units), cells.clip(max=model.rules.min_cell)
-        )
+        cells = rows.cells.count(fold, model.units, model.rules.min_cell)
+        return self.Total(count_classes(rows.design, fold, model.units), cells)
 
 
 class CountSite(NamedSum[Ints], frozen=True):

@@ -86,6 +86,10 @@ class Measured:
         for area in filter(None, [found.auc, found.concordance]):
             area.p = None
         result.warnings += self._warnings(found)
+        for site in (found.by_site or {}).values() if self.parts.hides_counts else ():
+            site.n = site.events = None
+            if site.calibration:
+                site.calibration.bins = None
 
     def _warnings(self, found: Validation) -> list[str]:
         assert self.parts

@@ -17,12 +17,14 @@ from veilfit.analyses.regression.subgroups.refit import (
     RefitRows,
     require_one_effect,
 )
-from veilfit.common.arrays import Ints
+from veilfit.common.arrays import Bools, Ints
 from veilfit.common.errors import AnalysisRefused, PlanError
+from veilfit.data.counting import count_people
 from veilfit.data.matrix import require_room
 from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.schema import Plan
+from veilfit.privacy.merging import is_small
 from veilfit.privacy.rules import GateCounts
 from veilfit.sealing import fixed
 from veilfit.sealing.fixed import Slots
@@ -65,7 +67,13 @@ class Subgrouped(Regression):
     @property
     def summed_columns(self) -> list[set[str]]:
         own = set(super().columns) - {self.keys.cluster}
-        return [own, *(own | {refit.column} for refit in self.refits)]
+        levels = (set[str]() for _ in self.level_sets)
+        return [own, *(own | {refit.column} for refit in self.refits), *levels]
+
+    @property
+    def level_sets(self) -> range:
+        first = 1 + len(self.refits)
+        return range(first, first + sum(len(refit.levels) for refit in self.refits))
 
     @property
     def cautions(self) -> list[str]:
@@ -84,7 +92,23 @@ class Subgrouped(Regression):
         return rows if isinstance(query, SubgroupSum) else super().rows_for(query, rows, site)
 
     def used_rows(self, rows: Sample) -> list[Ints]:
-        return [rows.design.rows, *(own.sample.design.rows for own in rows.refits)]
+        used = rows.design.rows
+        levels = [used[members] for column in self._members(rows) for members in column]
+        return [used, *(own.sample.design.rows for own in rows.refits), *levels]
+
+    def _members(self, rows: Sample) -> list[Bools]:
+        """For each column, by level and row."""
+        pairs = zip(self.refits, rows.refits, strict=True)
+        return [own.level == np.arange(len(refit.levels))[:, None] for refit, own in pairs]
+
+    def _people_apart(self, rows: Sample) -> list[Ints]:
+        """For each column, by how many people each level differs from each of earlier columns."""
+        members, person, found = self._members(rows), rows.design.person, []
+        for place, levels in enumerate(members):
+            apart = (a != b for a in levels for earlier in members[:place] for b in earlier)
+            people = [count_people(np.where(own, 0, -1), 1, person)[0] for own in apart]
+            found.append(np.array(people, np.int64).clip(max=self.rules.min_cell))
+        return found
 
     def require_memory(self, sites: Sequence[Sample]) -> None:
         refits: list[RefitRows] = [own for rows in sites for own in rows.refits]
@@ -96,12 +120,27 @@ class Subgrouped(Regression):
         """The parts, then their lengths, and a one. Each total is so many times its site's."""
         pairs = zip(self.refits, rows.refits, strict=True)
         parts = [refit.gate_counts(own, rows.design.person) for refit, own in pairs]
+        parts += map(fixed.encode_integers, self._people_apart(rows))
         lengths = fixed.encode_integers([*map(len, parts), 1])
         return np.concatenate([*parts, super().gate_counts(rows), lengths])
 
     def pass_gate(self, sites: int, total: Slots) -> GateCounts:
-        tail = len(self.refits) + 1
+        tail = 2 * len(self.refits) + 1
         *lengths, roster = fixed.decode_counts(total[-tail:]).tolist()
         *parts, own = np.split(total[:-tail], np.cumsum(lengths, dtype=np.int64) // roster)
-        refits = [refit.pass_gate(part) for refit, part in zip(self.refits, parts, strict=True)]
+        refits = [refit.pass_gate(part) for refit, part in zip(self.refits, parts, strict=False)]
+        for place, apart in enumerate(parts[len(refits) :]):
+            if self._has_near_twin(refits[place], fixed.decode_counts(apart)):
+                refits[place] = AnalysisRefused(
+                    f"One of its levels differs from one of an earlier column by fewer than "
+                    f"min_cell = {self.rules.min_cell} people, whom subtraction would show."
+                )
         return SubgroupGate(**vars(super().pass_gate(sites, own)), refits=refits)
+
+    def _has_near_twin(self, counts: RefitCounts | AnalysisRefused, apart: Ints) -> bool:
+        """A small level is merged, so it is no twin of another."""
+        if isinstance(counts, AnalysisRefused):
+            return False
+        shown = counts.people[:-1].sum(axis=1) >= self.rules.min_cell
+        by_level = apart.reshape(len(shown), len(apart) // len(shown))
+        return bool(is_small(by_level[shown], self.rules.min_cell).any())

@@ -103,6 +103,8 @@ class Comparison:
             "p is that of a Wald test of interaction"
             f"{', over all comparisons together' * several}, unadjusted for multiplicity."
         )
+        if self.view.result.pooled_imputations:
+            yield "Counts are rounded means over the imputations, so they may not add up."
         if any(_HIDDEN in count for line in self.lines() for count in line.counts):
             least = self.view.min_cell
             yield f"A dash is a count that is withheld, since it would give away one below {least}."
