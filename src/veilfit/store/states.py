@@ -59,7 +59,8 @@ class StateStore(Generic[S]):
         for name in self._types:
             value = getattr(state, name)
             if name in _GROWING:
-                known = len(saved := getattr(self._saved, name, ()))
+                saved: Any = getattr(self._saved, name, ())
+                known = len(saved)
                 if isinstance(value, list) and known and value[known - 1] is not saved[-1]:
                     # A lead that asks a round anew replaces its last entry.
                     known -= 1
