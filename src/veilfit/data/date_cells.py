@@ -82,7 +82,7 @@ def _separator(found: _Distinct, among: Bools) -> str:
 
 
 def _both_ways(found: _Distinct, among: Bools) -> list[Floats]:
-    return [_parsed(found.bare.filter(among), way) for way in (_DAY_FIRST, _MONTH_FIRST)]
+    return [_parsed(found.bare.filter(pa.array(among)), way) for way in (_DAY_FIRST, _MONTH_FIRST)]
 
 
 class DateReader:
@@ -126,7 +126,7 @@ class DateReader:
         for shape, formats in (_PLAIN_SHAPES | {_EITHER_WAY: sorted(orders)}).items():
             for format in formats:
                 if (fits := _matches(found.bare, shape) & np.isnan(days)).any():
-                    days[fits] = _parsed(found.bare.filter(fits), format)
+                    days[fits] = _parsed(found.bare.filter(pa.array(fits)), format)
         doubtful = _matches(found.bare, _EITHER_WAY)
         if not orders:
             readings = _both_ways(found, doubtful)
