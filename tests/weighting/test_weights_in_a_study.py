@@ -8,9 +8,9 @@ import shutil
 import msgspec
 import pytest
 from support import DATA, ROOT, from_r, veilfit
-from weighting.rotterdam import GRID, ROWS, SURVIVAL, entries, plan
+from weighting.rotterdam import GRID, ROWS, SURVIVAL, entries, plan, run
 
-from veilfit.analyses import CATALOGUE, parse_plan
+from veilfit.analyses import CATALOGUE, parse_plan, view_of
 from veilfit.api.stage import Stage
 from veilfit.common import codec
 from veilfit.data.read import read_site
@@ -57,6 +57,11 @@ def test_a_table_that_is_read_in_chunks_gives_the_same(tmp_path):
     found, expected = Stage(completed, tables).run()["analyses"], entries(ANALYSES, rows=FEW)
     assert found["risk"]["effects"] == expected["risk"]["effects"]
     assert found["curves"]["curves"] == expected["curves"]["curves"]
+
+
+def test_the_methods_of_a_weighted_fit_say_that_its_weights_are_taken_as_known():
+    result = run({"fit": ("cox", SURVIVAL + "hormon", {})}).to_dict()
+    assert "Standard errors take the weights as known." in view_of(result, "fit").sentences()
 
 
 @pytest.mark.slow

@@ -164,8 +164,8 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
             yield "Estimates that the privacy noise left unreliable were withheld."
         if self.has_intervals:
             yield self._interval_sentence()
-        if result.pooled_imputations and self.has_intervals:
-            yield "Joint Wald tests were pooled by the D1 method."
+            if result.pooled_imputations:
+                yield "Joint Wald tests were pooled by the D1 method."
             yield from [TAKEN_AS_KNOWN] * bool(self.weights)
         yield from effects.sentences(self, result)
         yield from subgroups.sentences(self)
