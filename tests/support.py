@@ -1,6 +1,9 @@
 """What many tests share: data, R's results, small studies and the command line."""
 
 import json
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +47,19 @@ def veilfit(*arguments, **options):
     """The command line, in its own process."""
     command = [sys.executable, "-m", "veilfit", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
+
+
+def run_guide(name, folder):
+    """Runs docs/NAME.md's command on its plan, and gives the page and the finished command.
+
+    Any Python on the page is saved as example.py.
+    """
+    page = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    shutil.copytree(DATA, folder / "tests" / "data")
+    (folder / "plan.toml").write_text(blocks["toml"])
+    if "python" in blocks:
+        (folder / "example.py").write_text(blocks["python"])
+    done = veilfit(*shlex.split(blocks["sh"])[1:], cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return page, done

@@ -2,21 +2,14 @@
 
 import json
 import re
-import shlex
-import shutil
 
 import pytest
-from support import DATA, ROOT, from_r, veilfit
+from support import from_r, run_guide
 
 
 @pytest.mark.slow
 def test_the_cgd_paper_comes_from_one_plan_in_fifteen_rounds_or_fewer(tmp_path):
-    page = (ROOT / "docs" / "trial.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
-    shutil.copytree(DATA, tmp_path / "tests" / "data")
-    (tmp_path / "plan.toml").write_text(blocks["toml"])
-    assert veilfit(*shlex.split(blocks["sh"])[1:], cwd=tmp_path).returncode == 0
-
+    page, _ = run_guide("trial", tmp_path)
     out, wanted = tmp_path / "results", from_r("trial")
     result = json.loads((out / "result.json").read_text(encoding="utf-8"))
     assert result["rounds"] <= 15 and f"takes {result['rounds']}." in page

@@ -3,23 +3,16 @@
 import json
 import re
 import runpy
-import shlex
-import shutil
 
 import pytest
-from support import DATA, ROOT, veilfit
+from support import run_guide
 
 
 @pytest.mark.slow
 def test_one_plan_gives_the_paper_and_a_model_that_others_can_use(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "prediction.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
-    shutil.copytree(DATA, tmp_path / "tests" / "data")
-    (tmp_path / "plan.toml").write_text(blocks["toml"])
-    (tmp_path / "example.py").write_text(blocks["python"])
+    page, done = run_guide("prediction", tmp_path)
+    assert "could not be drawn" not in done.stderr
     monkeypatch.chdir(tmp_path)
-    done = veilfit(*shlex.split(blocks["sh"])[1:])
-    assert done.returncode == 0 and "could not be drawn" not in done.stderr
 
     results = tmp_path / "results"
     named = re.findall(r"`([\w-]+\.(?:pdf|docx|txt))`", page)

@@ -1,7 +1,5 @@
 """What validation refuses and withholds, and that no total covers a few people."""
 
-from unittest import mock
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from support import cohort
 
 import veilfit
 from veilfit.analyses.regression.refitting.sums import Refit
-from veilfit.analyses.regression.sample import Sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 BINARY, SURVIVAL = "event ~ x + z", "Surv(time, event) ~ x + z"
@@ -59,22 +56,25 @@ def test_a_site_without_events_loses_only_what_needs_them(model, formula):
 
 
 @pytest.fixture
-def summed(monkeypatch):
-    """For each refit, the outcomes of the rows that it leaves out."""
-    left_out, training = {}, Refit._training
+def left_out(monkeypatch):
+    """Given the sites' frames, the rows that each refit has left out. They are known by `x`."""
+    by_refit, training = {}, Refit._training
 
     def noting(query, model, rows, site):
-        kept: Sample = training(query, model, rows, site)
-        others = ~np.isin(rows.design.rows, kept.design.rows)
-        own = left_out.setdefault(tuple(query.left_out), {})
-        own[site.number] = rows.design.responses["event"][others]
+        kept = training(query, model, rows, site)
+        others = np.setdiff1d(rows.design.x[:, 0], kept.design.x[:, 0])
+        by_refit.setdefault(tuple(query.left_out), set()).update(others)
         return kept
 
+    def rows_of(frames):
+        rows = pd.concat(frames.values())
+        return [rows[rows.x.isin(own)] for own in by_refit.values()]
+
     monkeypatch.setattr(Refit, "_training", noting)
-    return lambda: [np.concatenate(list(own.values())) for own in left_out.values()]
+    return rows_of
 
 
-def test_a_site_with_few_events_hides_behind_another(summed):
+def test_a_site_with_few_events_hides_behind_another(left_out):
     frames = cohort(sites=5, rows=60)
     frames["s1"]["event"] = np.arange(60) < 2
     frames["s3"] = frames["s3"][:40]
@@ -82,10 +82,10 @@ def test_a_site_with_few_events_hides_behind_another(summed):
     sites = fit.validation["by_site"]
     assert [name for name, own in sites.items() if own["n"] is None] == ["s1", "s3"]
     assert sites["s1"] == sites["s3"] and sites["s1"]["brier"] is None
-    assert sorted(map(len, summed())) == [60, 60, 60, 100] and fit.validation["n"] == 280
+    assert sorted(map(len, left_out(frames))) == [60, 60, 60, 100] and fit.validation["n"] == 280
 
 
-def test_so_does_a_site_with_one_person_in_a_level(summed):
+def test_so_does_a_site_with_one_person_in_a_level(left_out):
     frames = cohort(sites=5, rows=60)
     for name, smokers in zip(frames, (20, 1, 0, 20, 20), strict=True):
         frames[name]["smoker"] = np.arange(60) < smokers
@@ -93,15 +93,15 @@ def test_so_does_a_site_with_one_person_in_a_level(summed):
     frames["s2"] = frames["s2"][:40]
     found = rehearse(frames, **RULE).logistic("event ~ x + smoker", validate="sites").validation
     assert [name for name, own in found["by_site"].items() if own["n"] is None] == ["s0", "s1"]
-    assert sorted(map(len, summed())) == [40, 60, 60, 120]
+    assert sorted(map(len, left_out(frames))) == [40, 60, 60, 120]
 
 
-def test_folds_with_few_events_are_joined(summed):
+def test_folds_with_few_events_are_joined(left_out):
     frames = cohort(rows=100)
     for frame in frames.values():
         frame["event"] = np.arange(100) < 10
     found = rehearse(frames).logistic(BINARY, validate="folds").validation
-    events = [own.sum() for own in summed()]
+    events = [own.event.sum() for own in left_out(frames)]
     assert 3 <= found["folds"] == len(events) < 10 and min(events) >= 5 and sum(events) == 30
     for frame in frames.values():
         frame["event"] = np.arange(100) < 4
@@ -111,45 +111,14 @@ def test_folds_with_few_events_are_joined(summed):
 
 @pytest.mark.parametrize(("rare", "gathered"), [(3, True), (20, False)])
 @pytest.mark.parametrize("coded", [["a", "b"], ["b", "a"], [0, 1], [2, 1]], ids=str)
-def test_no_fold_holds_a_few_people_of_a_level(rare, gathered, coded):
+def test_no_fold_holds_a_few_people_of_a_level(left_out, rare, gathered, coded):
     frames = cohort(rows=150)
     for frame in frames.values():
         frame["level"] = np.where(np.arange(150) < rare, *coded)
-    left_out, training = {}, Refit._training
-
-    def noting(query, model, rows, site):
-        kept = training(query, model, rows, site)
-        last = [own.design.x[:, -1] for own in (rows, kept)]
-        counts = [np.sum(x == pd.Series(last[0]).value_counts().idxmin()) for x in last]
-        left_out.setdefault(tuple(query.left_out), {})[site.number] = counts[0] - counts[1]
-        return kept
-
-    with mock.patch.object(Refit, "_training", noting):
-        fit = rehearse(frames).logistic("event ~ x + level", validate="folds")
-    by_fold = [sum(own.values()) for own in left_out.values()]
+    fit = rehearse(frames).logistic("event ~ x + level", validate="folds")
+    by_fold = [(fold.level == coded[0]).sum() for fold in left_out(frames)]
     assert sum(by_fold) == 3 * rare and not any(0 < count < 5 for count in by_fold)
     assert fit.validation["n"] == 450 and ("share one fold" in str(fit.warnings)) == gathered
-
-
-@pytest.fixture
-def folds_of(monkeypatch):
-    """Fits a model, and gives the rows of each fold."""
-    left_out, training = {}, Refit._training
-
-    def noting(query, model, rows, site):
-        kept = training(query, model, rows, site)
-        left_out.setdefault(tuple(query.left_out), {})[site.number] = np.setdiff1d(
-            rows.design.x[:, 0], kept.design.x[:, 0]
-        )
-        return kept
-
-    def fit(frames, model, formula):
-        getattr(rehearse(frames), model)(formula, validate="folds")
-        rows = pd.concat(frames.values())
-        return [rows[rows.x.isin(np.concatenate([*own.values()]))] for own in left_out.values()]
-
-    monkeypatch.setattr(Refit, "_training", noting)
-    return fit
 
 
 @pytest.mark.parametrize(
@@ -160,12 +129,13 @@ def folds_of(monkeypatch):
         ("parametric", "Surv(time, event) ~ x", "event == 0"),
     ],
 )
-def test_nor_a_few_of_any_other_set_that_the_sums_tell_apart(folds_of, model, formula, cell):
+def test_nor_a_few_of_any_other_set_that_the_sums_tell_apart(left_out, model, formula, cell):
     frames, place = cohort(rows=150), np.arange(150)
     for frame in frames.values():
         frame["a"], frame["b"] = 1 * (place >= 75), 1 * (place >= 63) * (place < 120)
         frame["event"] = place % 10 > 0 if model == "parametric" else place % 2
-    counts = [len(fold.query(cell)) for fold in folds_of(frames, model, formula)]
+    getattr(rehearse(frames), model)(formula, validate="folds")
+    counts = [len(fold.query(cell)) for fold in left_out(frames)]
     assert len(counts) >= 3 and sum(counts) > 30 and not any(0 < n < 5 for n in counts)
 
 

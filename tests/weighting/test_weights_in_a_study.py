@@ -2,12 +2,10 @@
 
 import json
 import re
-import shlex
-import shutil
 
 import msgspec
 import pytest
-from support import DATA, ROOT, from_r, veilfit
+from support import from_r, run_guide
 from weighting.rotterdam import GRID, ROWS, SURVIVAL, entries, plan, run
 
 from veilfit.analyses import CATALOGUE, parse_plan, view_of
@@ -66,12 +64,7 @@ def test_the_methods_of_a_weighted_fit_say_that_its_weights_are_taken_as_known()
 
 @pytest.mark.slow
 def test_the_rotterdam_paper_comes_from_one_plan_in_25_rounds_or_fewer(tmp_path):
-    page = (ROOT / "docs" / "observational.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
-    shutil.copytree(DATA, tmp_path / "tests" / "data")
-    (tmp_path / "plan.toml").write_text(blocks["toml"])
-    assert veilfit(*shlex.split(blocks["sh"])[1:], cwd=tmp_path).returncode == 0
-
+    page, _ = run_guide("observational", tmp_path)
     out, wanted = tmp_path / "results", from_r("weighting")["paper"]
     result = json.loads((out / "result.json").read_text(encoding="utf-8"))
     found = result["analyses"]

@@ -18,6 +18,7 @@ MAX_EXPRESSION = 10_000
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
+Times = Annotated[list[Positive], Field(min_length=1, max_length=100)]
 Expression = Annotated[str, Field(min_length=1, max_length=MAX_EXPRESSION)]
 
 

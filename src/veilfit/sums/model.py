@@ -26,6 +26,14 @@ class HasDesign(Sized, Protocol):
     def design(self) -> Design: ...
 
 
+@dataclass(frozen=True, eq=False)
+class DesignOnly:
+    design: Design
+
+    def __len__(self) -> int:
+        return len(self.design)
+
+
 Rows = TypeVar("Rows", bound=Sized)
 DesignRows = TypeVar("DesignRows", bound=HasDesign)
 M = TypeVar("M", bound="Model[Any]")

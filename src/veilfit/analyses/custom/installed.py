@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, Any
 
@@ -17,12 +16,12 @@ from veilfit.analyses.custom.view import CustomResult, CustomView
 from veilfit.analyses.kind import Kind
 from veilfit.common.arrays import Floats
 from veilfit.common.errors import AnalysisRefused, PlanError
-from veilfit.data.design import Design
 from veilfit.data.hashing import order_by_content
 from veilfit.data.table import Table
 from veilfit.plan.layout import INTERCEPT
 from veilfit.plan.schema import Plan
 from veilfit.sums import FormulaModel, Inputs, Lead, Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums.model import DesignOnly
 from veilfit.sums.rounds import MOST_SLOTS
 
 
@@ -60,14 +59,6 @@ def as_reals(value: Any, what: str) -> Floats:
         f"{what} must be a number or one array of real numbers, but is a "
         f"{type(value).__name__} that is neither. Join several arrays with numpy.concatenate"
     )
-
-
-@dataclass(frozen=True, eq=False)
-class DesignOnly:
-    design: Design
-
-    def __len__(self) -> int:
-        return len(self.design)
 
 
 class Custom(FormulaModel[DesignOnly]):

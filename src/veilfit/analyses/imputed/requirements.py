@@ -22,7 +22,7 @@ _NO_RUBIN = {
 
 
 def require_plan(keys: FormulaKeys, source: Imputation) -> None:
-    given = keys.model_dump(by_alias=True)
+    given = keys.model_dump()
     for key in filter(given.get, _NO_RUBIN):
         raise PlanError(f"imputed_by cannot go with {key}: {_NO_RUBIN[key]}. Remove one.")
     if not (keys.outcome or given.get("weighted_by")):

@@ -1,7 +1,5 @@
 """An analysis's own sums, each asked of one imputation."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,6 +9,7 @@ import msgspec
 from veilfit.sealing.fixed import Slots
 from veilfit.sums import Memory, SiteContext, Sizes, Sum, require
 from veilfit.sums.fields import Packed
+from veilfit.sums.memory import memory_part
 from veilfit.sums.rounds import MOST_SLOTS
 from veilfit.sums.sum import SourceMemory
 
@@ -47,32 +46,20 @@ class InImputation(Sum[Any], frozen=True):
         return sizes
 
     def admit(self, model: Any, asked: Memory) -> None:
-        with self._own_part(asked) as own:
-            self.query.admit(model.each, own)
+        self.query.admit(model.each, self._own_part(asked))
 
     def at_site(self, model: Any, rows: Any, site: SiteContext) -> Any:
         rows = model.completed_rows(rows, self.number, site)
         sources = {
-            name: SourceMemory(*map(self._part_of, memory)) for name, memory in site.sources.items()
+            name: SourceMemory(*map(self._own_part, kept)) for name, kept in site.sources.items()
         }
-        with self._own_part(site.memory) as memory:
-            site = replace(site, memory=memory, sources=sources)
-            if not isinstance(self.query, CountAgain):
-                rows = model.each.rows_for(self.query, rows, site)
-            return self.query.at_site(model.each, rows, site)
+        site = replace(site, memory=self._own_part(site.memory), sources=sources)
+        if not isinstance(self.query, CountAgain):
+            rows = model.each.rows_for(self.query, rows, site)
+        return self.query.at_site(model.each, rows, site)
 
-    @property
-    def _prefix(self) -> str:
-        return f"imputation {self.number}: "
-
-    def _part_of(self, memory: Memory) -> Memory:
-        prefix = self._prefix
-        return {key.removeprefix(prefix): memory[key] for key in memory if key.startswith(prefix)}
-
-    @contextmanager
-    def _own_part(self, memory: Memory) -> Iterator[Memory]:
-        yield (own := self._part_of(memory))
-        memory.update({self._prefix + key: value for key, value in own.items()})
+    def _own_part(self, memory: Memory) -> Memory:
+        return memory_part(memory, f"imputation {self.number}")
 
 
 @cache

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from veilfit.analyses.incidence.result import Curve, IncidenceResult
-from veilfit.analyses.km.chart import MOST_BANDS, thinned, write_risk_table
+from veilfit.analyses.km.chart import MOST_BANDS, mark_times, write_risk_table
 from veilfit.analyses.km.view import KmView
 from veilfit.display import numbers, style, survival
 from veilfit.display.style import Chart
@@ -133,9 +133,7 @@ class IncidenceView(View[IncidenceResult]):
                 colour = style.series(index)["color"]
                 axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
         end, tabulated = self.keys["grid"]["end"], {name: own.at for name, own in curves.items()}
-        ticks = [0, *thinned(next(iter(tabulated.values())).time, axes)]
-        ticks += [end] * (ticks[-1] < 0.8 * end)
-        axes.set_xticks(ticks, list(map(numbers.plain, ticks)))
+        mark_times(next(iter(tabulated.values())).time, end, axes)
         axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(0, None))
         style.frame(axes, survival.time_label(self), f"Cumulative incidence of {label}")
         if len(self.result.curves) > 1:

@@ -62,9 +62,7 @@ def _draw(
             axes.fill_between(x, low, high, color=style.series(index)["color"], alpha=0.15, lw=0)
 
     end = max(curve.time[-1] for curve in curves.values())
-    ticks = [0, *thinned(max((at.time for at in tabulated.values()), key=len), axes)]
-    ticks += [end] * (ticks[-1] < 0.8 * end)
-    axes.set_xticks(ticks, list(map(numbers.plain, ticks)))
+    mark_times(max((at.time for at in tabulated.values()), key=len), end, axes)
     axes.set(xlim=(-0.04 * end, 1.02 * end), ylim=(0, 1.02))
     shown = ", other causes censored" if causes.censors_other_causes(view) else " probability"
     style.frame(axes, survival.time_label(view), f"Survival{shown}")
@@ -117,12 +115,19 @@ def write_risk_table(
             write(label, left, down, -12, ha="right", color=colour)
         write(numbers.count(curve.at_risk[0]), 0, down, ha="center")
         at = tabulated[name]
-        for time, size in thinned(list(zip(at.time, at.at_risk, strict=True)), axes):
+        for time, size in _thinned(list(zip(at.time, at.at_risk, strict=True)), axes):
             write("" if size is None else numbers.count(size), time, down, ha="center")
         down += LINE_HEIGHT * (1 if above else lines) + 2
 
 
-def thinned(marks: list[T], axes: "Axes") -> list[T]:
+def mark_times(times: list[float], end: float, axes: "Axes") -> None:
+    """Ticks at the tabulated times, and at the end if those stop well short of it."""
+    ticks = [0, *_thinned(times, axes)]
+    ticks += [end] * (ticks[-1] < 0.8 * end)
+    axes.set_xticks(ticks, list(map(numbers.plain, ticks)))
+
+
+def _thinned(marks: list[T], axes: "Axes") -> list[T]:
     """As many as have room along the axis."""
     stride = math.ceil(len(marks) / (4 if style.is_narrow(axes) else 7))
     return marks[stride - 1 :: stride] if marks else []

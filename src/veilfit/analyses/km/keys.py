@@ -1,11 +1,9 @@
 """The keys of Kaplan-Meier curves."""
 
-from typing import Annotated
-
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from veilfit.plan.grid import Grid, round_multiples
-from veilfit.plan.keys import GroupedKeys, Positive
+from veilfit.plan.keys import GroupedKeys, Times
 from veilfit.plan.syntax import Node
 
 
@@ -13,7 +11,7 @@ class KmKeys(GroupedKeys):
     grid: Grid
     weighted_by: str | None = None
     imputed_by: str | None = None
-    times: Annotated[list[Positive], Field(min_length=1, max_length=100)] | None = None
+    times: Times | None = None
 
     @model_validator(mode="after")
     def _times_lie_on_the_grid(self) -> "KmKeys":

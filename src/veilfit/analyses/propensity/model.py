@@ -85,8 +85,8 @@ class Propensity(Regression):
         return weights._replace(weight=np.minimum(weights.weight, most))
 
     def remember(self, basis: Basis, theta: Floats, asked: Memory) -> None:
-        asked |= {"terms": basis.terms, "centre": basis.centre, "scale": basis.scale}
-        asked |= {"origin": np.array([basis.origin]), "theta": theta}
+        asked.update(terms=basis.terms, centre=basis.centre, scale=basis.scale)
+        asked.update(origin=np.array([basis.origin]), theta=theta)
 
     def weights(self, rows: Sample, asked: Memory) -> Weights:
         """At the coefficients that this site admitted as the fit's last."""

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from veilfit.plan.keys import FormulaKeys, Positive
+from veilfit.plan.keys import FormulaKeys
 
 GroupCount = Annotated[int, Field(ge=2, le=10)]
-Times = Annotated[list[Positive], Field(min_length=1, max_length=100)]
 
 _MODELS = {"validate": ("logistic", "cox", "parametric"), "risk_groups": ("cox", "parametric")}
 # Under these, a score is more than coefficients times a row's terms, or rows count unequally.

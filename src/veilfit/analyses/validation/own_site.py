@@ -8,11 +8,12 @@ from veilfit.analyses import bins
 from veilfit.analyses.validation import figures, pairs, sums
 from veilfit.analyses.validation.calibration import calibrate
 from veilfit.analyses.validation.result import Calibration, Performance
-from veilfit.analyses.validation.scorer import Rows, Scored, Scorer
+from veilfit.analyses.validation.scorer import Scored, Scorer
 from veilfit.common.arrays import Floats, Ints
 from veilfit.display.result import UNSET, Estimate
 from veilfit.sums import Counts, Indices, NamedSum, PerSite, Reals, SiteContext
 from veilfit.sums.asking import at_once, without_rounds
+from veilfit.sums.model import HasDesign
 
 _BINS = 10
 
@@ -22,12 +23,12 @@ class _OwnFigures(NamedSum[Any], frozen=True):
     # Those whose figures are shown.
     sites: Annotated[Ints, Indices("shown", below="roster")]
 
-    def own_part(self, model: Any, rows: Rows, site: SiteContext) -> Any:
+    def own_part(self, model: Any, rows: HasDesign, site: SiteContext) -> Any:
         if site.number - 1 not in self.sites or not model.may_be_named(rows):
             return None
         return self.of_own_rows(model, rows, self.scorer.apply(model, rows, site))
 
-    def of_own_rows(self, model: Any, rows: Rows, scored: Scored) -> Any:
+    def of_own_rows(self, model: Any, rows: HasDesign, scored: Scored) -> Any:
         raise NotImplementedError
 
 
@@ -80,7 +81,7 @@ class OwnRisks(_OwnFigures, frozen=True):
     def sizes(self, model: Any) -> dict[str, int]:
         return {"estimates": 3}
 
-    def of_own_rows(self, model: Any, rows: Rows, scored: Scored) -> Own:
+    def of_own_rows(self, model: Any, rows: HasDesign, scored: Scored) -> Own:
         whole, estimates = (
             sums.SquaredErrors(self.scorer).of_scores(scored),
             np.full((3, 2), np.nan),
@@ -132,7 +133,7 @@ class OwnConcordance(_OwnFigures, frozen=True):
     def sizes(self, model: Any) -> dict[str, int]:
         return {"estimates": 1}
 
-    def of_own_rows(self, model: Any, rows: Rows, scored: Scored) -> Own:
+    def of_own_rows(self, model: Any, rows: HasDesign, scored: Scored) -> Own:
         found = pairs.concordance(pairs.pair_sums(rows.design, scored))
         return self.Own(_Estimates.of([found]), len(scored.y), int(scored.y.sum()))
 

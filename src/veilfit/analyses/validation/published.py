@@ -1,7 +1,7 @@
 """`model = "validate"`: a score that the plan gives, against an outcome. Nothing is fitted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,25 +14,25 @@ from veilfit.analyses.validation import figures, pairs
 from veilfit.analyses.validation.binary import measure_risks
 from veilfit.analyses.validation.display import PredictionDisplay
 from veilfit.analyses.validation.grouping import Grouping
-from veilfit.analyses.validation.keys import GroupCount, Times
+from veilfit.analyses.validation.keys import GroupCount
 from veilfit.analyses.validation.result import Calibration, OperatingPoints, Performance, RiskGroups
 from veilfit.analyses.validation.risk_groups import NO_GROUPS, measure_groups
 from veilfit.analyses.validation.scorer import CERTAIN, Scorer
 from veilfit.analyses.validation.sums import BINARY_SUMS
 from veilfit.analyses.validation.survival_sums import GROUP_SUMS, PairSums
 from veilfit.common.errors import AnalysisRefused, PlanError
-from veilfit.data.design import Design
 from veilfit.data.table import Table
 from veilfit.display.result import UNSET, Estimate, Maybe, Result
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
 from veilfit.display.view import View
 from veilfit.plan.grid import Grid
-from veilfit.plan.keys import FormulaKeys
+from veilfit.plan.keys import FormulaKeys, Times
 from veilfit.plan.schema import Plan
 from veilfit.privacy.rules import GateCounts, require_events
 from veilfit.sealing.fixed import Slots
 from veilfit.sums import FormulaModel, Inputs, Lead, ask
+from veilfit.sums.model import DesignOnly
 
 
 class ScoreKeys(FormulaKeys):
@@ -55,17 +55,9 @@ class ScoreResult(Result, kw_only=True):
     risk_groups: RiskGroups | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class ScoredRows:
+class PublishedScore(FormulaModel[DesignOnly]):
     """The design's offset is the score: a log-odds, unless the outcome is a Surv()."""
 
-    design: Design
-
-    def __len__(self) -> int:
-        return len(self.design)
-
-
-class PublishedScore(FormulaModel[ScoredRows]):
     usual_rounds = 8
 
     def __init__(self, keys: ScoreKeys, plan: Plan) -> None:
@@ -84,11 +76,11 @@ class PublishedScore(FormulaModel[ScoredRows]):
         self.sizes = {"columns": self.width}
         self.additive = not (layout.survival or keys.cluster)
 
-    def prepare(self, table: Table) -> ScoredRows:
+    def prepare(self, table: Table) -> DesignOnly:
         design = self.build_design(table)
         score = design.x[:, 0]
         if self.layout.survival:
-            return ScoredRows(replace(design, offset=score))
+            return DesignOnly(replace(design, offset=score))
         y, name = design.responses["y"], self.layout.responses["y"].name
         if (odd := (y != 0) & (y != 1)).any():
             table.reject(
@@ -103,7 +95,7 @@ class PublishedScore(FormulaModel[ScoredRows]):
                 design.rows[odd],
             )
         log_odds = logit(score.clip(0, 1)).clip(-CERTAIN, CERTAIN)
-        return ScoredRows(replace(design, offset=log_odds, responses={"y": y, "event": np.sign(y)}))
+        return DesignOnly(replace(design, offset=log_odds, responses={"y": y, "event": np.sign(y)}))
 
     def pass_gate(self, sites: int, total: Slots) -> GateCounts:
         counts = super().pass_gate(sites, total)

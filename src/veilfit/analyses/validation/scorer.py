@@ -1,7 +1,6 @@
 """How a query says which score each row gets."""
 
-from collections.abc import Sized
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,16 +10,12 @@ from veilfit.common.arrays import Floats, Ints
 from veilfit.data.design import Design
 from veilfit.numerics.symmetric import row_blocks
 from veilfit.sums import Counts, Indices, Reals, SiteContext
+from veilfit.sums.model import HasDesign
 
 # The log-odds that stands for a predicted risk of exactly 1.
 CERTAIN = 750.0
 # Rounding must not separate the scores of rows with equal terms.
 _DECIMALS = 10
-
-
-class Rows(Sized, Protocol):
-    @property
-    def design(self) -> Design: ...
 
 
 class Scored(NamedTuple):
@@ -73,7 +68,7 @@ class Scorer(msgspec.Struct, frozen=True):
         """For a score that the sites compute from the plan."""
         return cls(np.arange(0), np.zeros(0), np.zeros((1, 0)), np.zeros(1), np.arange(1))
 
-    def fits(self, model: Any, rows: Rows, site: SiteContext) -> Ints:
+    def fits(self, model: Any, rows: HasDesign, site: SiteContext) -> Ints:
         if len(self.fit_of_unit) == 1:
             return np.full(len(rows), self.fit_of_unit[0])
         return np.asarray(self.fit_of_unit[model.units_of(rows, site)])
@@ -86,7 +81,7 @@ class Scorer(msgspec.Struct, frozen=True):
             scores[block] += (x * self.slopes[fit[block]]).sum(axis=1)
         return np.asarray(scores.round(_DECIMALS))
 
-    def apply(self, model: Any, rows: Rows, site: SiteContext) -> Scored:
+    def apply(self, model: Any, rows: HasDesign, site: SiteContext) -> Scored:
         design, fit = rows.design, self.fits(model, rows, site)
         has_fit = fit < len(self.origins)
         y = design.responses["y" if "y" in design.responses else "event"]

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import expit
 
 from veilfit.analyses import bins
-from veilfit.analyses.validation.scorer import CERTAIN, Rows, Scored, Scorer
+from veilfit.analyses.validation.scorer import CERTAIN, Scored, Scorer
 from veilfit.common.arrays import Floats, Ints
 from veilfit.numerics.newton import MAX_EVALUATIONS
 from veilfit.sums import Counts, Flags, Memory, Reals, SiteContext, Sizes, Sum, Symmetric, require
+from veilfit.sums.model import HasDesign
 
 T = TypeVar("T")
 # The first histogram, and ever finer ones.
@@ -23,7 +24,7 @@ MOST_WIDE_BINS = 50
 class OfScores(Sum[T], frozen=True):
     scorer: Scorer
 
-    def at_site(self, model: Any, rows: Rows, site: SiteContext) -> T:
+    def at_site(self, model: Any, rows: HasDesign, site: SiteContext) -> T:
         return self.of_scores(self.scorer.apply(model, rows, site))
 
     def of_scores(self, scored: Scored) -> T:

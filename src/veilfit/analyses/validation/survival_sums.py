@@ -7,11 +7,11 @@ import numpy as np
 
 from veilfit.analyses.km.sums import KaplanMeier, Steps
 from veilfit.analyses.validation import pairs
-from veilfit.analyses.validation.scorer import Rows
 from veilfit.analyses.validation.sums import InBins, OfScores, ScoreHistogram
 from veilfit.common.arrays import Floats
 from veilfit.plan.grid import MAX_STEPS, Grid
 from veilfit.sums import Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums.model import HasDesign
 from veilfit.sums.moments import MomentSums, PooledMoments
 
 
@@ -22,7 +22,7 @@ class PairSums(OfScores[Floats], frozen=True):
     )
     total = Reals(5)
 
-    def at_site(self, model: Any, rows: Rows, site: SiteContext) -> Floats:
+    def at_site(self, model: Any, rows: HasDesign, site: SiteContext) -> Floats:
         return pairs.pair_sums(rows.design, self.scorer.apply(model, rows, site))
 
 
@@ -30,7 +30,7 @@ class ScoreMoments(OfScores[PooledMoments], frozen=True):
     opens = "the sum and sum of squares of the scores and of the times, to lay out risk groups"
     total = MomentSums(2)
 
-    def at_site(self, model: Any, rows: Rows, site: SiteContext) -> Any:
+    def at_site(self, model: Any, rows: HasDesign, site: SiteContext) -> Any:
         scored = self.scorer.apply(model, rows, site)
         return [np.column_stack([scored.scores, rows.design.responses["time"][scored.rows]])]
 
@@ -56,7 +56,7 @@ class StepsByRisk(InBins[Steps.Total], frozen=True):
     def admit(self, model: Any, asked: Memory) -> None:
         require((np.diff(self.edges) > 0).all())
 
-    def at_site(self, model: Any, rows: Rows, site: SiteContext) -> Steps.Total:
+    def at_site(self, model: Any, rows: HasDesign, site: SiteContext) -> Steps.Total:
         scored = self.scorer.apply(model, rows, site)
         group, design = np.searchsorted(self.edges, scored.scores), rows.design.take(scored.rows)
         curves = self.curves(model)
@@ -69,7 +69,7 @@ class RisksAtTimes(InBins[Floats], frozen=True):
     # The cumulative hazard at a score of zero: by fit, and within that by stratum.
     hazards: Annotated[Floats, Reals("baselines", "times")]
 
-    def at_site(self, model: Any, rows: Rows, site: SiteContext) -> Floats:
+    def at_site(self, model: Any, rows: HasDesign, site: SiteContext) -> Floats:
         scored, strata = self.scorer.apply(model, rows, site), len(model.layout.stratum_names)
         hazards = self.hazards[scored.fit * strata + rows.design.strata[scored.rows]]
         risks = -np.expm1(-hazards * np.exp(scored.scores.clip(max=700))[:, None])

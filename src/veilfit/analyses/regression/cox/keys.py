@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import model_validator
 
 from veilfit.analyses.regression.keys import RegressionKeys
-from veilfit.analyses.validation.keys import Times
 from veilfit.plan.grid import Grid
+from veilfit.plan.keys import Times
 
 
 class CoxKeys(RegressionKeys):

@@ -20,7 +20,6 @@ from veilfit.analyses.regression.model import Regression, RowTerms, Summaries
 from veilfit.analyses.regression.result import RegressionResult
 from veilfit.analyses.regression.sample import Basis, Block, Sample
 from veilfit.analyses.regression.view import RegressionView
-from veilfit.analyses.validation.keys import Times
 from veilfit.common.arrays import Floats, Ints
 from veilfit.common.errors import AnalysisRefused, PlanError, listing
 from veilfit.data.counting import count_people
@@ -35,7 +34,7 @@ from veilfit.display.view import by_row
 from veilfit.numerics import exact
 from veilfit.plan.columns import Dictionary
 from veilfit.plan.grid import round_multiples
-from veilfit.plan.keys import Positive
+from veilfit.plan.keys import Positive, Times
 from veilfit.plan.layout import Layout
 from veilfit.sums import Counts, Lead, Memory, Reals, SiteContext, Sum, ask, require
 

@@ -12,8 +12,16 @@ from veilfit.plan.random_terms import SITE, random_terms
 
 MOST_NODES = 25
 # Any other key, such as a penalty, has no meaning in a mixed model or is not built for one.
-_TAKEN = {"name", "model", "formula", "predictors", "subset", "weights", "max_iterations"}
-_TAKEN |= {"imputed_by"}
+_TAKEN = {
+    "name",
+    "model",
+    "formula",
+    "predictors",
+    "subset",
+    "weights",
+    "max_iterations",
+    "imputed_by",
+}
 
 
 class MixedKeys(GlmKeys):

@@ -12,20 +12,19 @@ from veilfit.data.counting import CountedCells, count_people
 from veilfit.data.design import Design
 from veilfit.data.table import Table
 from veilfit.data.variable import read_variable
-from veilfit.plan.layout import Layout
 from veilfit.plan.variables import Variable
 
 
 class TermCells:
     """As the gate has them: each term's levels, values or combinations of those."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, counted: CountedCells) -> None:
+        self._counted, layout = counted, counted.layout
         self._terms = [[layout.variables[i] for i in term] for term in layout.formula.terms]
         self.size = sum(math.prod(len(v.levels) or 2 for v in term) for term in self._terms)
 
     def of_rows(self, table: Table, design: Design) -> "RowCells":
-        layout, table = self._layout, table.with_frame(table.frame).gathering([])
+        layout, table = self._counted.layout, table.with_frame(table.frame).gathering([])
         plain = {
             layout.names[column]: column
             for column, parts in enumerate(layout.parts)
@@ -38,7 +37,7 @@ class TermCells:
                 return design.x[:, plain[variable.name]]
             return read_variable(variable, table, layout.dictionary)[design.rows]
 
-        crossed = CountedCells(layout).crossed(self._terms, values)
+        crossed = self._counted.crossed(self._terms, values)
         return RowCells([(cell, hidden) for cell, hidden, _ in crossed], design)
 
 

@@ -185,9 +185,10 @@ def _scorer(fitter: Fitter, fits: list[Refitted], fit_of_unit: Ints) -> Scorer:
     slopes = np.zeros((len(fits), len(means)))
     for own, (basis, theta, _) in zip(slopes, fits, strict=True):
         own[basis.terms] = theta[: len(basis.terms)] * basis.unit / basis.scale
-    origins = np.array([_at_means(fitter, fit) for fit in fits])
     if model.layout.survival:
-        origins[:] = -fitter.pooled.average("offset")
+        origins = np.full(len(fits), -fitter.pooled.average("offset"))
+    else:
+        origins = np.array([_at_means(fitter, fit) for fit in fits])
     slopes, means = slopes[:, int(model.intercept) :], means[int(model.intercept) :]
     terms = np.flatnonzero(slopes.any(axis=0))
     return Scorer(terms, means[terms], slopes[:, terms], origins, fit_of_unit)

@@ -58,7 +58,7 @@ class ValidatedRegression(Regression):
         super().__init__(keys, plan, likelihood)
         self._require_keys(keys)
         self.additive, self.by_site = False, keys.validate == "sites"
-        self.term_cells = TermCells(self.layout)
+        self.term_cells = TermCells(self.counted_cells)
         self.sizes |= {"units": keys.folds or FOLDS, "cells": self.term_cells.size}
         if self.by_site:
             self.sizes["site counts"] = len(Classes._fields) + self.counted_cells.size

@@ -13,11 +13,12 @@ from veilfit.analyses.regression.cox.grid_lead import GridObjective
 from veilfit.analyses.regression.cox.merged_grid import INSIDE
 from veilfit.analyses.regression.family import Fit
 from veilfit.analyses.validation.risk_groups import Baselines
-from veilfit.analyses.validation.scorer import Rows, Scorer
+from veilfit.analyses.validation.scorer import Scorer
 from veilfit.analyses.validation.sums import OfScores
 from veilfit.common.arrays import Floats
 from veilfit.numerics import exact
 from veilfit.sums import Lead, Reals, SiteContext, Sizes
+from veilfit.sums.model import HasDesign
 
 
 class ExpectedEvents(OfScores[Floats], frozen=True):
@@ -33,7 +34,7 @@ class ExpectedEvents(OfScores[Floats], frozen=True):
     def sizes(self, model: Any) -> Sizes:
         return {"strata": len(model.layout.stratum_names), "steps": model.keys.grid.steps + 1}
 
-    def at_site(self, model: Any, rows: Rows, site: SiteContext) -> Floats:
+    def at_site(self, model: Any, rows: HasDesign, site: SiteContext) -> Floats:
         design, grid, sums = rows.design, model.keys.grid, []
         step = grid.rounded_up(design.responses["time"]).clip(max=grid.steps)
         scored_by = self.scorer.fits(model, rows, site)

@@ -4,7 +4,6 @@ Each of the fit's own sums is simply asked of the other rows. So what is left ou
 of those sums opened, by subtraction.
 """
 
-from collections.abc import Iterator, MutableMapping
 from dataclasses import replace
 from functools import cache
 from typing import Annotated, Any, ClassVar, NamedTuple, cast
@@ -15,7 +14,7 @@ import numpy as np
 from veilfit.analyses.regression import folds
 from veilfit.analyses.regression.refitting.model import Classes, ValidatedRegression, count_classes
 from veilfit.analyses.regression.sample import Basis, Sample
-from veilfit.common.arrays import Array, Ints
+from veilfit.common.arrays import Ints
 from veilfit.sealing.fixed import MAX_SITES
 from veilfit.sums import (
     Counts,
@@ -28,6 +27,7 @@ from veilfit.sums import (
     Sum,
     require,
 )
+from veilfit.sums.memory import memory_part
 
 # While all its training sets together hold no more numbers than this, a site keeps them all.
 _KEPT_CELLS = 1_000_000
@@ -146,7 +146,7 @@ class Refit(Sum[Any], frozen=True):
         return training
 
     def _own(self, memory: Memory) -> Memory:
-        return cast(Memory, _Prefixed(memory, f"without {self.left_out[0]}: "))
+        return memory_part(memory, f"without {self.left_out[0]}")
 
 
 @cache
@@ -162,26 +162,3 @@ def refit_of(kind: type[Sum[Any]], by_site: bool) -> type[Refit]:
         frozen=True,
     )
     return cast(type[Refit], made)
-
-
-class _Prefixed(MutableMapping[str, Array]):
-    """One refit's part of a site's memory."""
-
-    def __init__(self, memory: Memory, prefix: str) -> None:
-        self._memory, self._prefix = memory, prefix
-
-    def __getitem__(self, key: str) -> Array:
-        return self._memory[self._prefix + key]
-
-    def __setitem__(self, key: str, value: Array) -> None:
-        self._memory[self._prefix + key] = value
-
-    def __delitem__(self, key: str) -> None:
-        del self._memory[self._prefix + key]
-
-    def __iter__(self) -> Iterator[str]:
-        own = (key for key in self._memory if key.startswith(self._prefix))
-        return (key.removeprefix(self._prefix) for key in own)
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))

@@ -1,8 +1,6 @@
 """What leaves a site for `subgroups`: counts by level and arm, and each refit's own sums."""
 
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, reduce
 from typing import Annotated, Any, NamedTuple
@@ -16,6 +14,7 @@ from veilfit.analyses.regression.subgroups.refit import Refit, RefitRows
 from veilfit.common.arrays import Floats, Ints
 from veilfit.data.counting import count_people
 from veilfit.sums import Counts, Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums.memory import memory_part
 from veilfit.sums.rounds import TooOften
 
 
@@ -113,26 +112,21 @@ class InRefit(_OnMergedLevels, frozen=True):
         super().admit(model, asked)
         refit, kind = self.own(model), type(self.query)
         require(self.silent.shape[1] in (1, refit.arm_count))
-        with self._own_part(asked) as own:
-            self.query.admit(refit.model, own)
-            own[kind.__name__] = own.get(kind.__name__, np.zeros(1)) + 1
-            if own[kind.__name__].item() > refit.model.allowance[kind]:
-                raise TooOften
+        own = self._own_part(asked)
+        self.query.admit(refit.model, own)
+        own[kind.__name__] = own.get(kind.__name__, np.zeros(1)) + 1
+        if own[kind.__name__].item() > refit.model.allowance[kind]:
+            raise TooOften
 
     def at_site(self, model: Subgrouped, rows: Sample, site: SiteContext) -> Any:
         refit, own = self.own(model), rows.refits[self.refit]
-        with self._own_part(site.memory) as memory:
-            site = replace(site, memory=memory)
-            sample = refit.model.rows_for(self.query, refit.merged(own, self.into), site)
-            sample = refit.without_cells(sample, own, self.into, self.silent > 0)
-            return self.query.at_site(refit.model, sample, site)
+        site = replace(site, memory=self._own_part(site.memory))
+        sample = refit.model.rows_for(self.query, refit.merged(own, self.into), site)
+        sample = refit.without_cells(sample, own, self.into, self.silent > 0)
+        return self.query.at_site(refit.model, sample, site)
 
-    @contextmanager
-    def _own_part(self, memory: Memory) -> Iterator[Memory]:
-        prefix = f"refit {self.refit}: "
-        own = {key.removeprefix(prefix): memory[key] for key in memory if key.startswith(prefix)}
-        yield own
-        memory.update({prefix + key: value for key, value in own.items()})
+    def _own_part(self, memory: Memory) -> Memory:
+        return memory_part(memory, f"refit {self.refit}")
 
 
 def in_refit(model: Subgrouped) -> type[InRefit]:
