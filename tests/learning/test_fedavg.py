@@ -138,7 +138,7 @@ def test_a_term_that_never_varies_in_training_has_no_estimate():
 
 
 def test_each_steward_sees_the_shared_model_beside_their_own():
-    frames = customers()
+    frames = customers((400, 300, 300))
     result = staged(frames, "fedavg", "y ~ a + b", holdout="test", scheme="masks").run()
     shared = [term["estimate"] for term in result["analyses"]["fit"]["coefficients"].values()]
     for site, rows in frames.items():

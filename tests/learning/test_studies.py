@@ -46,7 +46,7 @@ def test_a_plugin_runs_over_the_relay(group, example, plan):
     assert entry == rehearsed and "refused" not in entry
     pages[0].says("version 1.0.0", entry["plugin"]["sha256"])
     if plan == NETWORK:
-        group.printed("s0").says("AUC shared", "AUC alone")
+        group.printed("s0").says("At this site", "held-out rows")
 
 
 @pytest.mark.parametrize("plan", [PROBIT, NETWORK], ids=["probit", "network"])

@@ -81,6 +81,7 @@ def run(
     from veilfit.parties.site import serving
     from veilfit.parties.study_file import find_study
     from veilfit.report.files import prepare_for_result
+    from veilfit.report.findings import finding_lines, write_findings
     from veilfit.report.reading import parse_result
     from veilfit.store.home import Home
 
@@ -93,10 +94,11 @@ def run(
             ca = ca or (Path(terms.ca) if terms.ca else None)
             with mailbox_of(home, file, me, address, ca, patient=not once) as box:
                 take_part(site, box, once)
-        for analysis, figures in record.findings(home, file.name).items():
-            for what, value in figures.items():
-                shown = "unknown" if value is None else f"{value:.4g}"
-                say("At this site", f"Analysis {analysis!r}: {what}: {shown}")
+        findings = record.findings(home, file.name)
+    for line in finding_lines(findings):
+        say("At this site", line)
+    if out:
+        write_findings(findings, out)
     assert site.result_json is not None
     result = parse_result(site.result_json, "The lead's result")
     if result["fingerprint"] != file.name:

@@ -18,6 +18,7 @@ from veilfit.common.arrays import Floats
 from veilfit.data.sites import site_tables
 from veilfit.demos import DATA
 from veilfit.display import style
+from veilfit.display.gain import gains_table
 from veilfit.display.style import Chart
 from veilfit.display.table import TextTable
 from veilfit.report.files import save_chart
@@ -56,17 +57,10 @@ def run() -> Entry:
     demo = {"usual": usual, "rare": scarce}
     tables = [
         _by_round(result["analyses"][SHARED], usual),
-        _by_organisation("Alone and shared", findings[SHARED], usual),
+        _by_organisation(findings[SHARED]),
         _trade_off("What privacy costs", result, usual),
         _trade_off("Rare spam, 15 rounds; with epsilon, 3 of 5 train in a round", result, scarce),
     ]
-    if not (private := result["analyses"][RARE])["withheld"]:
-        # A rehearsal keeps the sites' findings on a private model out of its result.
-        shared = {
-            site: findings[RARE_EXACT][site] | {"AUC shared": _held_out_auc(own, _slopes(private))}
-            for site, own in rare.groupby("org")
-        }
-        tables.append(_by_organisation("Rare spam: alone, and shared at epsilon 2", shared, scarce))
     return result | {"demo": demo | {"tables": tables}}
 
 
@@ -143,21 +137,9 @@ def _by_round(entry: Entry, measured: Entry) -> Entry:
     }
 
 
-def _by_organisation(title: str, findings: Mapping[Any, Entry], measured: Entry) -> Entry:
-    rows, no_gain = [], []
-    for site, found in findings.items():
-        alone, shared = found["AUC alone"], found["AUC shared"]
-        size, rate = measured["rows"][site], measured["spam_rate"][site]
-        gain = f"{shared - alone:+.3f}"
-        rows.append([site, f"{size:,}", f"{rate:.1%}", _three(alone), _three(shared), gain])
-        no_gain += [site] * (float(gain) <= 0)
-    verdict = f"Sharing did not help {', '.join(no_gain)}." if no_gain else "Sharing helped all."
-    return {
-        "title": title,
-        "header": ["Organisation", "E-mails", "Spam", "AUC alone", "AUC shared", "Gain"],
-        "rows": rows,
-        "notes": [f"{verdict} Each is judged on its own held-out rows, which are few."],
-    }
+def _by_organisation(findings: Mapping[str, Entry]) -> Entry:
+    table = gains_table(findings)
+    return {key: getattr(table, key) for key in ("title", "header", "rows", "notes")}
 
 
 def _trade_off(title: str, result: Entry, measured: Entry) -> Entry:

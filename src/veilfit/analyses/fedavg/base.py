@@ -9,8 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
-from veilfit.analyses.custom.plugins import Plugin, described
-from veilfit.analyses.fedavg import scores
+from veilfit.analyses.custom.plugins import Plugin
+from veilfit.analyses.evaluation.gain import record_gain
 from veilfit.analyses.fedavg.keys import FedAvgKeys
 from veilfit.analyses.fedavg.learners import Learner, LinearLearner, Schedule, Server
 from veilfit.analyses.fedavg.result import FedAvgResult
@@ -118,31 +118,27 @@ class FedAvg(FormulaModel[SplitRows]):
     def compare_with_own(
         self, rows: SplitRows, scaling: Scaling, weights: Floats, site: SiteContext
     ) -> None:
-        """For the steward. The site's answer must not depend on whether this succeeds."""
-        if not rows.held_out.any():
-            return
-        site.findings["held-out rows"] = int(rows.held_out.sum())
-        try:
-            site.findings |= self._findings("shared", rows, scaling, weights)
-            if not rows.held_out.all():
-                training = rows.training_columns()
-                sd = np.where(np.ptp(training, axis=0) > 0, training.std(axis=0), 0)
-                own = self.scaling(training.mean(axis=0), sd, scaling.logistic)
-                alone = self._train_alone(rows.scaled(own)[0], scaling.logistic)
-                site.findings |= self._findings("alone", rows, own, alone)
-        except Exception as error:
-            site.notes.append(f"no model could be trained here alone ({described(error)}).")
+        """For the steward. The site's answer does not depend on whether this succeeds."""
 
-    def _findings(
-        self, which: str, rows: SplitRows, scaling: Scaling, weights: Floats
-    ) -> dict[str, float]:
-        x, y = rows.scaled(scaling)[1]
-        found = self.learner.scores(weights, x)
-        loss = float(scores.losses(found, y, scaling.logistic).mean() * scaling.scale[-1] ** 2)
-        if not math.isfinite(loss):
-            raise ArithmeticError("its loss is not finite")
-        area = scores.exact_auc(found, y) if scaling.logistic else None
-        return ({} if area is None else {f"AUC {which}": area}) | {f"loss {which}": loss}
+        def scored(on: Scaling, fitted: Floats) -> Floats:
+            found = self.learner.scores(fitted, rows.scaled(on)[1].x)
+            return np.asarray(on.centre[-1] + on.scale[-1] * found)
+
+        def alone() -> Floats:
+            training = rows.training_columns()
+            sd = np.where(np.ptp(training, axis=0) > 0, training.std(axis=0), 0)
+            own = self.scaling(training.mean(axis=0), sd, scaling.logistic)
+            return scored(own, self._train_alone(rows.scaled(own)[0], scaling.logistic))
+
+        held_out = rows.parts[1]
+        record_gain(
+            site,
+            rows.y[held_out],
+            rows.people(held_out).of_row,
+            scaling.logistic,
+            shared=lambda: scored(scaling, weights),
+            alone=None if rows.held_out.all() else alone,
+        )
 
     def _train_alone(self, rows: Examples, logistic: bool) -> Floats:
         keys, learner = self.keys, self.learner

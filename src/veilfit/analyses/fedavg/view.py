@@ -13,6 +13,7 @@ from veilfit.analyses.regression.view import RegressionView
 from veilfit.common.errors import VeilfitError
 from veilfit.display import numbers, style
 from veilfit.display.forest import whole_forest
+from veilfit.display.gain import gains_table
 from veilfit.display.result import known
 from veilfit.display.style import GREY, Chart
 from veilfit.display.table import Record, TextTable
@@ -51,7 +52,7 @@ class FedAvgView(RegressionView[FedAvgResult]):
         result, found = self.result, [self._performance()]
         findings = self.document.get("rehearsal", {}).get("findings", {}).get(self.name)
         if findings and not self.private:
-            found.append(_by_site(findings))
+            found.append(gains_table(findings))
         if result.withheld:
             found[0].notes.append("The model is withheld, so it has no coefficients or weights.")
         elif result.coefficients:
@@ -131,21 +132,6 @@ class FedAvgView(RegressionView[FedAvgResult]):
         if self.result.weights:
             raise VeilfitError("A network predicts through torch. docs/fedavg.md shows how.")
         return super().predict(rows, type, times)
-
-
-def _by_site(findings: dict[str, dict[str, float]]) -> TextTable:
-    measures = list(dict.fromkeys(key for found in findings.values() for key in found))
-    table = TextTable(
-        ["Site", *(key[0].upper() + key[1:] for key in measures)],
-        [],
-        ["Only a rehearsal shows these. In a study, each steward sees their own site's alone."],
-        key="sites",
-        title="At each site",
-    )
-    for site, found in findings.items():
-        table.add(site, *(numbers.any_value(found.get(key), 4) for key in measures))
-        table.records.append({"site": site, **found})
-    return table
 
 
 def _draw_history(rounds: list[Record], key: str, title: str, axes: "Axes") -> None:
