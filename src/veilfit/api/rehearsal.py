@@ -20,8 +20,10 @@ from veilfit.api.results import Fit, Fits
 from veilfit.api.stage import Stage
 from veilfit.common.errors import AnalysisRefused, PlanError, nearest
 from veilfit.data.declared import without_private_drafts
+from veilfit.data.mock_mark import require_fitting_rows
 from veilfit.data.shared_groups import shared_group_notes
 from veilfit.data.sites import Data, Maps, Sites, site_tables
+from veilfit.display import mock
 from veilfit.plan.budget import BudgetKeys
 from veilfit.plan.schema import Plan, Rules
 from veilfit.privacy.bounds import clipping_problems
@@ -135,7 +137,7 @@ class Rehearsal:
         (entry,) = perform(plan, self._sites, lambda _: [model])["analyses"].values()
         if "refused" in entry:
             raise model.refusal or AnalysisRefused(entry["refused"])
-        for text in [*self._sites.notes, *job.warnings]:
+        for text in [*[mock.WARNING] * self._sites.mock, *self._sites.notes, *job.warnings]:
             warnings.warn(text, stacklevel=3)
         return model.result
 
@@ -207,6 +209,7 @@ def perform(
     """
     plan = completed if build else pin(completed)
     for table in sites.tables:
+        require_fitting_rows(table.export, plan, in_study=False)
         if problems := clipping_problems(plan, table):
             raise problems[0]
     with round_progress() as on_round:
@@ -220,4 +223,4 @@ def perform(
             tell(note)
         exact = {name: found for name, found in findings.items() if name not in private}
         result["rehearsal"] = {"notes": [], "findings": exact}
-    return result
+    return result | {"mock": True} if sites.mock else result

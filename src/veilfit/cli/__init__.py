@@ -6,12 +6,13 @@ Exit status: 0 done, 2 refused or bad input, 3 still waiting, 1 a fault of ours.
 import atexit
 import gc
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import veilfit
-from veilfit.cli import check, demo, forecast, parties, rehearse, relay, report
+from veilfit.cli import check, demo, forecast, mock, parties, rehearse, relay, report
 from veilfit.cli.output import REFUSED, say
 from veilfit.cli.streams import guarded_stderr, guarded_stdout
 from veilfit.common.errors import VeilfitError
@@ -29,6 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("try")(rehearse.try_plan)
+app.command("mock")(mock.mock)
 app.command("demo")(demo.demo)
 for commands in (check, forecast, report, parties, relay):
     app.add_typer(commands.app)
@@ -49,6 +51,13 @@ def _options(
     """Fit one statistical model across institutions without pooling their rows."""
 
 
+def _arguments() -> list[str]:
+    """Windows' shells leave a path's leading ~ to the program."""
+    if sys.platform != "win32":
+        return sys.argv[1:]
+    return [str(Path(a).expanduser()) if a[:2] in ("~/", "~\\") else a for a in sys.argv[1:]]
+
+
 def main() -> None:
     # Collections during imports and at exit find nothing, and cost a fifth of a short command.
     gc.set_threshold(100_000)
@@ -56,7 +65,8 @@ def main() -> None:
     with guarded_stderr():
         try:
             with guarded_stdout():
-                app(prog_name="veilfit")
+                # Left to fetch them on Windows, Click reads the formula `~ age` as a user's folder.
+                app(_arguments(), prog_name="veilfit")
         except VeilfitError as error:
             say("Error", str(error))
             sys.exit(REFUSED)

@@ -36,14 +36,16 @@ def check(
     from veilfit.privacy.bounds import clipping_problems
     from veilfit.report.writing import write_whole
 
-    plan, is_study = _read_plan_or_study(plan_file)
+    plan, is_study = read_plan_or_study(plan_file)
     unreadable: list[DataError] = []
-    table = read_site(data, site_name(data), plan, mapping, problems=unreadable)
+    table = read_site(data, site_name(data), plan, mapping, problems=unreadable, in_study=is_study)
     if is_study:
         checked = checking.check(plan, build_models(plan), table)
         checked.problems += map(str, clipping_problems(plan, table))
     else:
         checked = checking.check_draft(plan, table)
+    if marked := table.origin.mock_rows:
+        checked.remarks.append(f"The data holds mock rows ({marked:,}), which no real study takes.")
     checked.problems[:0] = map(str, unreadable)
     checking.print_checked(checked)
     if count := len(checked.problems):
@@ -55,7 +57,7 @@ def check(
         write_whole(save_plan, plan_text(completed))
 
 
-def _read_plan_or_study(path: Path) -> tuple["Plan", bool]:
+def read_plan_or_study(path: Path) -> tuple["Plan", bool]:
     from veilfit.analyses import read_plan
 
     with suppress(OSError), path.open("rb") as file:

@@ -1,5 +1,6 @@
 """`veilfit try`."""
 
+import glob
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,11 @@ import typer
 
 from veilfit.cli.output import AsJson, Out, deliver, say
 from veilfit.common.errors import VeilfitError
+
+_DRAFTED_FROM_MOCK_ROWS = (
+    "The saved plan's new entries come from mock rows, so they are guesses. Correct them before "
+    "you create a study."
+)
 
 
 def try_plan(
@@ -52,14 +58,25 @@ def try_plan(
         plan = read_plan(Path(paths.pop(0)))
     else:
         raise VeilfitError("Give a plan and its data, or both --model and --formula and the data.")
+    paths = [found for path in paths for found in _matching(path)]
     if out:
         files.prepare_for_result(out)
     sites = site_tables(paths, site_column, _by_site(maps or [], named_sources(paths)), plan)
     completed = without_private_drafts(plan, sites.complete(plan))
     if save_plan:
         write_whole(save_plan, plan_text(completed))
+        if sites.mock and completed != plan:
+            say("Warning", _DRAFTED_FROM_MOCK_ROWS)
     result = perform(completed, sites, tell=lambda note: say("Warning", note))
     deliver(result, out, as_json)
+
+
+def _matching(data: str) -> list[str]:
+    """The files that a pattern such as *.csv stands for. Windows' shells pass it on as it is."""
+    if "://" in data or not {"*", "?"} & set(data):
+        return [data]
+    # Brackets are common in names, and no wildcard on Windows.
+    return sorted(glob.glob(data.replace("[", "[[]"))) or [data]  # noqa: PTH207
 
 
 def _by_site(maps: list[str], sites: Iterable[str]) -> dict[str, str]:

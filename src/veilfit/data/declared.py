@@ -31,15 +31,19 @@ def without_private_drafts(written: Plan, completed: Plan) -> Plan:
             f"With epsilon, the plan must declare the levels of {listing(list(map(repr, needed)))}"
             ", since a level drafted from the rows can show one person. Under [columns], list "
             "those that are known without the rows. These rows would need: "
-            + "; ".join(_line(name, column) for name, column in needed.items())
+            + "; ".join(dictionary_line(name, column) for name, column in needed.items())
         )
     return completed.model_copy(update={"columns": columns})
 
 
-def _line(name: str, column: Column) -> str:
-    shown = [_toml({"x": level}).removeprefix("x = ") for level in column.categories]
+def dictionary_line(name: str, column: Column) -> str:
+    """What a column holds, as a line for [columns]."""
     key = _toml({name: 0}).removesuffix(" = 0")
-    kind = "levels" if column.levels else "values"
+    if column.type:
+        return f'{key} = {{ type = "date" }}'
+    listed = column.categories or column.bounds or []
+    shown = [_toml({"x": level}).removeprefix("x = ") for level in listed]
+    kind = "levels" if column.levels else "values" if column.values else "bounds"
     return f"{key} = {{ {kind} = [{listing(shown, _MOST_LEVELS_SHOWN)}] }}"
 
 

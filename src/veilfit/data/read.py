@@ -5,12 +5,14 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 import pandas as pd
 
 from veilfit.common.errors import DataError, PlanError
+from veilfit.data import mock_mark
 from veilfit.data.large import Frames, Streamed, joined
 from veilfit.data.renaming import Renaming
 from veilfit.data.sitemap import read_map
@@ -41,11 +43,13 @@ def read_site(
     *,
     also: Sequence[str] = (),
     problems: list[DataError] | None = None,
+    in_study: bool = True,
 ) -> Table:
     """A site's table, from a path or a database URL, as its map file says to read it.
 
     If the plan names all its columns, only those and the identifiers in `also` are read. A check
-    passes `problems` to gather the rows that cannot be read.
+    passes `problems` to gather the rows that cannot be read. Only a rehearsal, which is not
+    `in_study`, may run any plan on mock rows.
     """
     uses = [_named_columns(analysis) for analysis in plan.analysis] if plan else []
     named = list(dict.fromkeys([*(name for names, _ in uses for name in names), *also]))
@@ -55,12 +59,20 @@ def read_site(
     identifiers = [*filter(None, clusters), *also]
     dictionary = plan.columns if plan else {}
     request = Request(site, read_map(mapping), named, complete, problems, dictionary, identifiers)
+    table = _read(data, request, bool(mapping))
+    if plan:
+        mock_mark.require_fitting_rows(table, plan, in_study)
+    return table
+
+
+def _read(data: str | pd.DataFrame, request: Request, mapped: bool) -> Table:
     if isinstance(data, pd.DataFrame):
         request.orders = _category_orders(data)
-        if mapping:
+        if mapped:
             return _table(data, request, "row", typed=True)
         orders = {name_key(name): order for name, order in request.orders.items()}
-        return Table(site, data, origin=Origin(orders=orders))
+        frame, marked = mock_mark.take_marks(data)
+        return Table(request.site, frame, origin=Origin(orders=orders, mock_rows=marked))
     if is_url(data):
         _refuse_unused_keys(request, "database")
         return _chunked(lambda: _reader("database").frames(data, request), request, ordered=False)
@@ -135,7 +147,7 @@ def _reader(kind: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != "sqlalchemy":
             raise
-        raise DataError("Reading a database needs an extra: pip install 'veilfit[sql]'") from None
+        raise DataError('Reading a database needs an extra: pip install "veilfit[sql]"') from None
 
 
 def _refuse_unused_keys(request: Request, kind: str) -> None:
@@ -150,8 +162,10 @@ def _refuse_unused_keys(request: Request, kind: str) -> None:
 
 
 def _table(frame: pd.DataFrame, request: Request, unit: str, typed: bool) -> Table:
+    frame, marked = mock_mark.take_marks(frame)
     renaming = Renaming([str(name) for name in frame.columns.tolist()], request)
-    return Table(request.site, renaming.apply(frame, typed), unit, None, renaming.origin)
+    frame = renaming.apply(frame, typed)
+    return Table(request.site, frame, unit, None, replace(renaming.origin, mock_rows=marked))
 
 
 def _chunked(source: Frames, request: Request, ordered: bool) -> Table:
@@ -159,11 +173,19 @@ def _chunked(source: Frames, request: Request, ordered: bool) -> Table:
         return (_table(frame, request, "row", typed=True).frame for frame in source())
 
     held: list[pd.DataFrame] = []
-    cells = 0
-    for frame in source():
+    cells = marked = 0
+    streamed, frames = False, source()
+    for frame in frames:
         table = _table(frame, request, "row", typed=True)
         held.append(table.frame)
         cells += table.frame.size
-        if len(held) > 1 and (request.options.chunk_rows or cells > HELD_CELLS):
-            return Streamed(table, renamed, ordered)
-    return Table(request.site, joined(held, ordered), "row", None, table.origin)
+        marked += table.origin.mock_rows
+        if streamed := len(held) > 1 and bool(request.options.chunk_rows or cells > HELD_CELLS):
+            break
+    # A mock row may come last, so a table with the column of marks is read to its end.
+    if streamed and any(map(mock_mark.holds_marks, frame.columns)):
+        marked += sum(mock_mark.take_marks(rest)[1] for rest in frames)
+    origin = replace(table.origin, mock_rows=marked)
+    if streamed:
+        return Streamed(replace(table, origin=origin), renamed, ordered)
+    return Table(request.site, joined(held, ordered), "row", None, origin)

@@ -41,6 +41,11 @@ class Sites:
     # All the sites' rows as one table, if they came so. A draft is quicker from one than many.
     pooled: Table | None = None
 
+    @property
+    def mock(self) -> bool:
+        """Whether any site holds a mock row."""
+        return any(table.origin.mock_rows for table in self.tables)
+
     def complete(self, plan: Plan) -> Plan:
         tables = [self.pooled] if self.pooled else self.tables
         completed = complete_plan(plan, tables, self.site_column)
@@ -79,6 +84,7 @@ def site_tables(
                 plan,
                 Path(mapping) if mapping else None,
                 also=[site_column] if site_column else [],
+                in_study=False,
             )
         )
     notes = [f"Site {table.site!r}: {note}" for table in tables for note in table.origin.notes]

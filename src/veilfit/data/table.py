@@ -50,6 +50,8 @@ class Origin:
     # From the map: how a column's dates are written, and its codes for missing. "" is every column.
     date_formats: Mapping[str, str] = field(default_factory=dict)
     missing: Mapping[str, Sequence[Level]] = field(default_factory=dict)
+    # How many rows bear the mark of `veilfit mock`.
+    mock_rows: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ import msgspec
 
 from veilfit.display import numbers, style
 from veilfit.display.labels import Labels
+from veilfit.display.mock import is_mock
 from veilfit.display.style import INK, LINE_HEIGHT, Chart
 from veilfit.display.table import TextTable
 from veilfit.display.view import Document, quoted
@@ -98,7 +99,7 @@ class FlowView:
         wide, narrow = ((_WIDTHS[n] / 72, self._boxes(n)[-1].bottom / 72) for n in (False, True))
         words = "".join(sorted({c for c in str([self.plan]) if not c.isascii()}))
         caption = f"Flow of participants. {self._unit_note}".strip()
-        return Chart("flow", caption, self._draw, wide, narrow, words)
+        return Chart("flow", caption, self._draw, wide, narrow, words, is_mock(self.result))
 
     def _boxes(self, narrow: bool) -> list[_Box]:
         """Those assessed, those excluded, the eligible, each arm, and the analyses."""

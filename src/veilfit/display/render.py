@@ -13,8 +13,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from veilfit.display import fonts
-from veilfit.display.style import FONT_SIZE, Chart
+from veilfit.display import fonts, mock
+from veilfit.display.style import FONT_SIZE, Chart, is_narrow
 
 FORMATS = ("svg", "pdf", "png")
 DPI = 300
@@ -51,7 +51,7 @@ def render(
         canvas = FigureCanvasAgg(figure)
         # The axes fill the figure, and the page then grows to take in whatever lies around them.
         axes = figure.add_axes((0, 0, 1, 1))
-        chart.draw(axes)
+        _draw(chart, axes)
         page = figure.get_tightbbox(canvas.get_renderer()).padded(0.08)  # type: ignore[no-untyped-call]
         files = {}
         for format in formats:
@@ -72,8 +72,28 @@ def plot(chart: Chart, axes: Axes | None) -> Axes:
 
             size = 7.5, chart.size[1] + 1.5
             axes = pyplot.subplots(figsize=size, layout="constrained")[1]
-        chart.draw(axes)
+        _draw(chart, axes)
     return axes
+
+
+def _draw(chart: Chart, axes: Axes) -> None:
+    chart.draw(axes)
+    if chart.mock:
+        # Across the data, so that no cropping removes it.
+        axes.text(
+            0.5,
+            0.5,
+            mock.STAMP,
+            transform=axes.transAxes,
+            ha="center",
+            va="center",
+            rotation=15,
+            size=20 if is_narrow(axes) else 30,
+            weight="bold",
+            color=mock.COLOUR,
+            alpha=0.35,
+            zorder=10,
+        )
 
 
 @contextmanager

@@ -34,6 +34,8 @@ class Chart:
     narrow_size: tuple[float, float] = (2.8, 2.2)
     # Holds every character that the labels may need a font for.
     words: str = ""
+    # Of mock rows, which the figure then says.
+    mock: bool = False
 
 
 def series(index: int) -> dict[str, Any]:

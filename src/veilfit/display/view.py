@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import msgspec
 
 from veilfit.common.errors import VeilfitError, listing
-from veilfit.display import numbers
+from veilfit.display import mock, numbers
 from veilfit.display.labels import Labels
 from veilfit.display.result import Result
 from veilfit.display.style import Chart
@@ -37,6 +37,11 @@ class View(Generic[R]):
         # As they were written, since a released plan need not pass today's checks.
         named = (keys for keys in self.plan.get("analysis", []) if keys["name"] == name)
         self.keys: Mapping[str, Any] = next(named, {})
+        self.mock = mock.is_mock(document)
+        if self.mock:
+            # Here, so that no kind of analysis can leave a figure or a summary unmarked.
+            vars(self).update(summary=mock.heading(self.summary))
+            vars(self).update(charts=mock.stamping(self.charts), plots=mock.stamping(self.plots))
 
     def tables(self) -> list[TextTable]:
         """The main one comes first."""

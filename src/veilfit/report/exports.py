@@ -28,7 +28,7 @@ def _csv_cell(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) else text
 
 
-def as_docx(table: TextTable, caption: str) -> bytes:
+def as_docx(table: TextTable, caption: str, page_header: str = "") -> bytes:
     """A journal's table: rules above and below the header and at the foot, and no others."""
     from docx import Document
     from docx.enum.text import WD_ALIGN_PARAGRAPH
@@ -44,6 +44,8 @@ def as_docx(table: TextTable, caption: str) -> bytes:
     normal.paragraph_format.line_spacing = 1
     section = document.sections[0]
     section.left_margin = section.right_margin = Cm(2)
+    if page_header:
+        section.header.paragraphs[0].add_run(page_header).bold = True
     heading = document.add_paragraph()
     heading.add_run(printable(caption)).bold = True
     heading.paragraph_format.keep_with_next = True

@@ -7,6 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from veilfit.common.text import printable
+from veilfit.display import mock
 from veilfit.display.table import TextTable
 
 _PHONE_CHARACTERS = 42
@@ -26,6 +27,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     environment.globals["phone_layout"] = _phone_layout
+    environment.globals["mock_label"] = mock.LABEL
     return environment
 
 

@@ -21,7 +21,7 @@ _LAST_LATIN = "\u017f"
 _UPRIGHT_COLUMNS = 6
 
 
-def as_latex(table: TextTable, caption: str) -> bytes:
+def as_latex(table: TextTable, caption: str, page_header: str = "") -> bytes:
     everything = [caption, *table.header, *(c for row in table.rows for c in row), *table.notes]
     unusual = set(_ENCODED.sub("", printable("".join(everything))))
     families = _families({c for c in unusual if c > _LAST_LATIN})
@@ -43,6 +43,7 @@ def as_latex(table: TextTable, caption: str) -> bytes:
     head = [r"\toprule", row(table.header), r"\midrule"]
     lines = [
         *_preamble(sorted(unusual), switches, len(table.header) > _UPRIGHT_COLUMNS),
+        *[f"\\pagestyle{{myheadings}}\\markright{{{tex(page_header)}}}"] * bool(page_header),
         r"\begin{document}",
         r"\small",
         f"\\begin{{longtable}}{{{columns}}}",

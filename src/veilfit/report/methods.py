@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from veilfit.analyses import views
 from veilfit.common.errors import listing
-from veilfit.display import numbers
+from veilfit.display import mock, numbers
 from veilfit.display.flow import FlowView
 from veilfit.display.view import Document
 from veilfit.report.account import SEALS, is_rehearsal
@@ -49,6 +49,8 @@ def _study(result: Document) -> str:
             f"site sent sums sealed by {seal}, and only totals across sites were opened, in "
             f"{rounds}."
         )
+    if mock.is_mock(result):
+        said = f"{mock.WARNING} {said}"
     if any(view.names_sites and view.entry["opened"] for view in views(result).values()):
         said += " The plan allowed each site's own results to be opened too, by name."
     if "demo" in result:

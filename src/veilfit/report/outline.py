@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from veilfit.analyses import views
-from veilfit.display import numbers
+from veilfit.display import mock, numbers
 from veilfit.display.flow import FlowView
 from veilfit.display.style import Chart
 from veilfit.display.table import Record, TextTable
@@ -39,11 +39,12 @@ class Section:
     data: dict[str, list[Record]] = field(default_factory=dict)
     # Other files, by their ending.
     attachments: dict[str, bytes] = field(default_factory=dict)
+    mock: bool = False
 
 
 def outline(result: Document) -> list[Section]:
     every = list(views(result).values())
-    stems = _stems([view.name for view in every])
+    stems = file_stems([view.name for view in every])
     return [
         _study(result, every),
         *_demo(result.get("demo", {})),
@@ -58,7 +59,7 @@ def outline(result: Document) -> list[Section]:
     ]
 
 
-def _stems(names: list[str]) -> list[str]:
+def file_stems(names: list[str]) -> list[str]:
     """Letters, digits and underscores, distinct even where a file system ignores case."""
     taken, stems = set(RESERVED), []
     for name in names:
@@ -130,7 +131,7 @@ def _number_or_text(cell: str) -> float | str:
 def analysis_section(view: View[Any], stem: str = "") -> Section:
     entry = view.entry
     notes = [_NOTES_KEPT_BACK] if view.notes and view.private else view.notes
-    section = Section(view.name, stem, warnings=[*entry["warnings"], *notes])
+    section = Section(view.name, stem, warnings=[*entry["warnings"], *notes], mock=view.mock)
     if view.result.refused:
         section.refused = entry["refused"]
         return section
@@ -138,6 +139,10 @@ def analysis_section(view: View[Any], stem: str = "") -> Section:
     section.charts = [replace(chart, words=view.characters) for chart in view.charts()]
     section.data = {key: records for key, records in view.records().items() if records}
     section.attachments, section.equation = view.attachments(), view.equation()
+    if view.mock:
+        # A binary file can say so by its name alone.
+        section.attachments = {f"mock.{end}": data for end, data in section.attachments.items()}
+        section.equation = section.equation and f"# {mock.LABEL}\n{section.equation}"
     if section.equation:
         section.attachments["txt"] = section.equation.encode()
     return section

@@ -2,24 +2,26 @@
 
 import base64
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
 from veilfit.common.errors import listing
+from veilfit.data.mock_mark import COLUMN as MOCK_COLUMN
+from veilfit.display import mock
 from veilfit.display.style import Chart
-from veilfit.display.table import TextTable
+from veilfit.display.table import Record, TextTable
 from veilfit.display.view import Document
 from veilfit.report import account
 from veilfit.report.exports import as_csv, as_docx
 from veilfit.report.html import render_page
 from veilfit.report.latex import as_latex
-from veilfit.report.outline import RESERVED, Section, outline
+from veilfit.report.outline import RESERVED, Section, file_stems, outline
 from veilfit.report.stale import digest, remove_report
 from veilfit.report.writing import REPORT, write_whole
 
 _FORMAT_NAMES = {"docx": "Word", "tex": "LaTeX"}
-_EXPORT = re.compile(r"(?P<stem>[^-]+)(-.+\.(csv|docx|tex|svg|pdf|png)|\.safetensors)")
+_EXPORT = re.compile(r"(?P<stem>[^-]+)(-.+\.(csv|docx|tex|svg|pdf|png)|(\.mock)?\.safetensors)")
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,13 @@ class _Shown:
 def publish(result: Document, folder: Path) -> list[str]:
     """Returns warnings: of figures that went wrong, and of exports from an earlier run."""
     edited = remove_report(folder)
-    publisher = _Publisher(folder)
+    publisher = _Publisher(folder, is_mock := mock.is_mock(result))
     sections = list(map(publisher.section, outline(result)))
     subtitle = f"{result['sites']} sites, {result['rounds']} rounds, veilfit {result['veilfit']}"
     page = render_page(
         "report.html",
-        title=result["title"] or "Study report",
+        title=f"{mock.STAMP}: " * is_mock + (result["title"] or "Study report"),
+        mock_warning=mock.WARNING * is_mock,
         subtitle=subtitle,
         banner=account.REHEARSAL if account.is_rehearsal(result) else "",
         sections=sections,
@@ -71,9 +74,20 @@ def publish(result: Document, folder: Path) -> list[str]:
     return warnings
 
 
+def named_like_exports(folder: Path, analyses: list[str]) -> list[Path]:
+    """The files whose place an export of these analyses, or of their study, may take."""
+    stems = {*RESERVED, *file_stems(analyses)}
+    return [
+        path
+        for path in folder.glob("*")
+        if ((match := _EXPORT.fullmatch(path.name)) and match["stem"] in stems)
+        or (path.suffix == ".txt" and path.stem in stems)
+    ]
+
+
 class _Publisher:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, is_mock: bool) -> None:
+        self._folder, self._is_mock = folder, is_mock
         self._figure_numbers = count(1)
         self._written: set[str] = set()
 
@@ -95,7 +109,7 @@ class _Publisher:
         # The main table and its figures come before the checks.
         shown.items.extend([*tables[:1], *figures, *tables[1:]])
         for key, records in section.data.items():
-            file = self._write(f"{section.stem}-{key}.csv", as_csv(records))
+            file = self._write(f"{section.stem}-{key}.csv", self._csv(records))
             shown.files[f"Data: {key} (CSV)"] = file
         for ending, data in section.attachments.items():
             shown.files[f"The model ({ending})"] = self._write(f"{section.stem}.{ending}", data)
@@ -112,22 +126,33 @@ class _Publisher:
 
     def _table(self, section: Section, table: TextTable) -> _Item:
         caption = table.title if section.stem in RESERVED else f"{section.heading}. {table.title}"
+        header = mock.LABEL * self._is_mock
         files = {
-            "csv": as_csv(table.records),
-            "docx": as_docx(table, caption),
-            "tex": as_latex(table, caption),
+            "csv": self._csv(table.records),
+            "docx": as_docx(table, self._marked(caption), header),
+            "tex": as_latex(table, self._marked(caption), header),
         }
-        return _Item(table.title, self._export(f"{section.stem}-{table.key}", files), table)
+        exports = self._export(f"{section.stem}-{table.key}", files)
+        return _Item(self._marked(table.title), exports, table)
+
+    def _marked(self, caption: str) -> str:
+        return f"{mock.STAMP}. {caption}" if self._is_mock else caption
+
+    def _csv(self, records: list[Record]) -> bytes:
+        """A mark in every row outlasts sorting, and copying a few."""
+        mark = {MOCK_COLUMN: mock.LABEL} if self._is_mock else {}
+        return as_csv([record | mark for record in records] or [mark] * self._is_mock)
 
     def _figure(self, section: Section, chart: Chart) -> _Item:
         from veilfit.display.render import render
 
+        chart = replace(chart, mock=self._is_mock)
         try:
             files, narrow = render(chart), render(chart, ["svg"], narrow=True)
         except Exception as error:
             # Whatever Matplotlib makes of odd numbers, the tables are still worth having.
             raise _NotDrawn(f"{type(error).__name__}: {error}") from error
-        caption = f"Figure {next(self._figure_numbers)}. {chart.caption}"
+        caption = f"Figure {next(self._figure_numbers)}. {self._marked(chart.caption)}"
         exports = self._export(f"{section.stem}-{chart.key}", files)
         return _Item(caption, exports, None, _embedded(files["svg"]), _embedded(narrow["svg"]))
 

@@ -45,6 +45,7 @@ class _Result(msgspec.Struct):
     rounds: int
     analyses: dict[str, _Entry]
     rehearsal: _Rehearsal | msgspec.UnsetType = msgspec.UNSET
+    mock: bool = False
 
 
 def read_result(path: Path) -> dict[str, Any]:

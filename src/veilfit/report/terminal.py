@@ -10,9 +10,12 @@ from rich.text import Text
 
 from veilfit.analyses import views
 from veilfit.common.text import printable
+from veilfit.display import mock
 from veilfit.display.flow import FlowView
 from veilfit.display.table import TextTable
 from veilfit.display.view import View
+
+_MOCK = Text(mock.LABEL, "bold red")
 
 
 def text(words: str, style: str = "") -> Text:
@@ -31,11 +34,13 @@ def table_view(table: TextTable, justify: Any = "right") -> Group:
 
 
 def analysis_view(view: View[Any]) -> Group:
-    return Group(text(view.name, "bold"), text(view.describe()), *map(table_view, view.tables()))
+    heading = [text(view.name, "bold"), *[_MOCK] * view.mock, text(view.describe())]
+    return Group(*heading, *map(table_view, view.tables()))
 
 
 def result_view(result: Mapping[str, Any]) -> Group:
     parts: list[RenderableType] = [text(result["title"], "bold")] if result["title"] else []
+    parts += [_MOCK] * mock.is_mock(result)
     parts.append(text(f"{result['sites']} sites, {result['rounds']} rounds, {result['scheme']}"))
     if "flow" in result:
         parts.append(table_view(FlowView(result).table()))
@@ -45,7 +50,7 @@ def result_view(result: Mapping[str, Any]) -> Group:
 
 
 def warnings_of(result: Mapping[str, Any]) -> list[str]:
-    found = list(result.get("rehearsal", {}).get("notes", []))
+    found = [*[mock.WARNING] * mock.is_mock(result), *result.get("rehearsal", {}).get("notes", [])]
     for name, entry in result["analyses"].items():
         found += [f"Analysis {name!r}: {warning}" for warning in entry["warnings"]]
     return found

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from veilfit.common.errors import DataError
+from veilfit.data import mock_mark
 from veilfit.data.numerals import Reading
 from veilfit.data.sitemap import MappedColumn, SiteMap
 from veilfit.data.table import likewise, name_key
@@ -93,7 +94,8 @@ class Request:
     def keep(self, header: Sequence[str]) -> list[int]:
         """The positions of the columns to read."""
         keys = list(map(name_key, header))
-        kept = [i for i, key in enumerate(keys) if key in self.expected or not self.complete]
+        wanted = {*self.expected, *filter(mock_mark.holds_marks, keys)}
+        kept = [i for i, key in enumerate(keys) if key in wanted or not self.complete]
         chosen = set(kept)
         self.unread = [name for i, name in enumerate(header) if keys[i] and i not in chosen]
         return [position for position in kept if keys[position]]
