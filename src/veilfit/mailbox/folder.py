@@ -24,8 +24,9 @@ from veilfit.protocol.study import EVERYONE, LEAD, StudyRecord
 # The magic, the version and a header fit in this many bytes.
 _HEAD_BYTES = 128
 _REFUSAL = Refusal.__name__
-# Windows says this while a sync tool or a virus scanner has a file open.
-_SHARING_VIOLATION = 32
+# Windows' codes while a sync tool or a virus scanner has a file open: access denied, a sharing
+# violation and a lock violation.
+_FILE_IS_HELD = 5, 32, 33
 # Some copies fill a file without changing its size or time, so rejected files are read again.
 _SECOND_LOOK_SECONDS = 10.0
 
@@ -68,6 +69,9 @@ class FolderMailbox:
         return list(map(str, self._sent))
 
     def delete_study(self) -> None:
+        self._patience.persist(self._delete)
+
+    def _delete(self) -> None:
         with self._explained():
             if not self._folder.is_dir():
                 self._patience.say(f"There is no folder {self._folder}, so nothing was removed.")
@@ -204,8 +208,11 @@ class FolderMailbox:
             problem = f"The folder {self._folder} cannot be used ({error.strerror})."
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise Full(f"The disk of {self._folder} is full. Make room on it.") from None
-            if getattr(error, "winerror", None) == _SHARING_VIOLATION:
-                raise Unavailable(problem) from None
+            if self._is_held(error):
+                raise Unavailable(
+                    f"{problem} Another program may have a file open there. If this lasts, ask "
+                    "for the right to rename and delete files in it."
+                ) from None
             if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
                 raise MailboxError(f"{problem} Ask for the right to write there.") from None
             if error.errno == errno.ENOENT:
@@ -216,6 +223,14 @@ class FolderMailbox:
                 ) from None
             raise Unavailable(problem) from None
 
+    def _is_held(self, error: OSError) -> bool:
+        """Access to the folder itself is denied for lack of a right, which no waiting brings."""
+        on_the_folder = error.filename in map(str, [self._folder, *self._folder.parents])
+        return getattr(error, "winerror", None) in _FILE_IS_HELD and not on_the_folder
+
 
 def _holds(path: Path, data: bytes) -> bool:
-    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+    # Reading a held file gives no code of Windows' own. Replacing it then does.
+    with contextlib.suppress(PermissionError):
+        return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+    return False

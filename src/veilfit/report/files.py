@@ -1,16 +1,18 @@
 """The files of `--out`."""
 
 import json
-import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from veilfit.common.atomic import partial_name
 from veilfit.common.errors import VeilfitError
 from veilfit.display.style import Chart
-from veilfit.report.writing import RESULT, write_whole, writing
+from veilfit.report.stale import earlier_exports, remove_demo_figures
+from veilfit.report.writing import REPORT, RESULT, require_replaceable, write_whole, writing
 
 
 class _EarlierResult(msgspec.Struct):
@@ -23,12 +25,18 @@ def prepare_folder(folder: Path) -> None:
     """Finds an unwritable folder before any work is spent."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        # Not by tempfile, which on Windows takes a refusal for a name in use and tries for ever.
+        probe = partial_name(folder / RESULT)
+        probe.touch()
+        with suppress(OSError):
+            probe.unlink()
 
 
 def prepare_for_result(folder: Path, fingerprint: str | None = None) -> None:
     """Also refuses a folder that holds another study. A rehearsal has no fingerprint yet."""
     prepare_folder(folder)
+    # These two are read first, to find the rest.
+    require_replaceable([folder / RESULT, folder / REPORT])
     earlier = _earlier_result(folder)
     # A rehearsal can be run again, and has a new fingerprint each time.
     if earlier and earlier.rehearsal is None and earlier.fingerprint != fingerprint:
@@ -36,6 +44,7 @@ def prepare_for_result(folder: Path, fingerprint: str | None = None) -> None:
             f"{folder} holds the result of another study ({earlier.fingerprint[:8]}), which this "
             "would replace. Give --out another folder."
         )
+    require_replaceable(earlier_exports(folder))
 
 
 def _earlier_result(folder: Path) -> _EarlierResult | None:
@@ -64,10 +73,10 @@ def write_result(result: Mapping[str, Any], folder: Path) -> list[str]:
     # A study can run for days, in which another may have taken the folder.
     prepare_for_result(folder, result["fingerprint"])
     earlier = _earlier_result(folder)
-    write_whole(folder / RESULT, as_json(result) + "\n")
-    from veilfit.report.publish import publish
-    from veilfit.report.stale import remove_demo_figures
+    from veilfit.report.publish import named_like_exports, publish
 
+    require_replaceable(named_like_exports(folder, list(result["analyses"])))
+    write_whole(folder / RESULT, as_json(result) + "\n")
     if earlier and earlier.demo and earlier.fingerprint != result["fingerprint"]:
         remove_demo_figures(folder)
     return publish(result, folder)

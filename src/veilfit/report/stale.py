@@ -18,28 +18,42 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def remove_report(folder: Path) -> set[str]:
-    """Removes the page and its exports, but for those edited since. Returns their names."""
-    page, edited = folder / REPORT, set()
+def earlier_exports(folder: Path) -> list[Path]:
+    """Those that a new run may remove."""
+    return [*_linked(folder), *_demo_figures(folder)]
+
+
+def _linked(folder: Path) -> dict[Path, str]:
+    """The page's exports, with the digests that it notes."""
     with writing(folder):
-        if not page.is_file():
-            return set()
+        if not (page := folder / REPORT).is_file():
+            return {}
         links = _LINK.findall(page.read_text(encoding="utf-8", errors="replace"))
         digests = {unquote(name): noted for name, noted in links}
         # Going by the folder's own entries, no link can lead out of it.
-        exports = [path for path in folder.iterdir() if path.name in digests and path.is_file()]
-    for path in exports:
+        return {p: digests[p.name] for p in folder.iterdir() if p.name in digests and p.is_file()}
+
+
+def remove_report(folder: Path) -> set[str]:
+    """Removes the page and its exports, but for those edited since. Returns their names."""
+    page, edited = folder / REPORT, set()
+    for path, noted in _linked(folder).items():
         with writing(path):
-            if digests[path.name] in ("", digest(path.read_bytes())):
+            if noted in ("", digest(path.read_bytes())):
                 path.unlink(missing_ok=True)
             else:
                 edited.add(path.name)
     with writing(page):
-        page.unlink(missing_ok=True)
+        if page.is_file():
+            page.unlink()
     return edited
 
 
+def _demo_figures(folder: Path) -> list[Path]:
+    return [folder / f"{stem}.{end}" for stem, end in product(_DEMO_FIGURES, ("svg", "pdf", "png"))]
+
+
 def remove_demo_figures(folder: Path) -> None:
-    for stem, format in product(_DEMO_FIGURES, ("svg", "pdf", "png")):
-        with writing(path := folder / f"{stem}.{format}"):
+    for path in _demo_figures(folder):
+        with writing(path):
             path.unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""A party's home: a folder with one SQLite file that only its owner can read."""
+"""A party's home: a folder with one SQLite file.
+
+On Linux and macOS only its owner can read the file. On Windows it has its folder's permissions.
+"""
 
 import os
 import sqlite3
@@ -57,6 +60,7 @@ class Home:
         self.folder = Path(folder or default).expanduser().absolute()
         self.path = self.folder / FILE_NAME
         with self._explained(OSError):
+            # Windows heeds this mode from Python 3.12.4, and only for a folder that is new.
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Closing a file drops this process's locks on it, so one that exists is left alone.
             if not self.path.exists():

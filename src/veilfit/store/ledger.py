@@ -5,12 +5,12 @@ still spend, so that no later one can leave it short. Call what writes inside a 
 """
 
 import math
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
 
 from veilfit.common.errors import VeilfitError
+from veilfit.common.shell import quoted
 from veilfit.privacy.accounting import Spend, epsilon_for, rho_for
 from veilfit.store.home import Home
 
@@ -132,7 +132,7 @@ def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
     if not rho:
         return
     wanted = f"This study would spend epsilon {found.as_epsilon(rho):.4g}"
-    command = f"veilfit site budget {shlex.quote(found.dataset)}"
+    command = f"veilfit site budget {quoted(found.dataset)}"
     if found.epsilon is None:
         raise OverBudget(
             f"{wanted}, and data set {found.dataset!r} has no budget. Decide how much it may ever "
