@@ -13,6 +13,7 @@ from parties.freeze import FROZEN, lead_keys, predicted, stewards_view
 from veilfit.parties.study_file import read_study, sign_study
 from veilfit.protocol import envelope, messages
 from veilfit.protocol.study import LEAD, REVISION, StudyRecord
+from veilfit.store import schema
 from veilfit.store.home import Home
 
 FINISHED = ["exact", "private", "plugins"]
@@ -85,7 +86,7 @@ def test_a_released_result_has_a_report(finished, name):
 
 
 def test_key_log_and_ledger_are_the_same_after_the_migration(finished):
-    assert finished.sql("s0", "PRAGMA user_version") == [(2,)]
+    assert finished.sql("s0", "PRAGMA user_version") == [(schema.FORMAT,)]
     now, was = stewards_view(finished), expected(finished, "s0")
     assert (now["key"], now["chain"]) == (was["key"], was["chain"])
     assert {key: now["budget"][key] for key in was["budget"]} == was["budget"]
@@ -177,4 +178,5 @@ def test_every_kind_of_message_opens(tmp_path):
             opened.add(type(message))
             for link in message.links if kind == "Links" else []:
                 opened.add(type(envelope.verify(study, link).open(messages.Link)))
-    assert opened == {*messages.Message.__subclasses__(), messages.Tally}
+    later = {messages.Notice, messages.Cancel}
+    assert opened == {*messages.Message.__subclasses__(), messages.Tally} - later

@@ -86,7 +86,7 @@ def test_a_site_gets_the_result_after_the_mailbox_was_deleted(group):
     while (ran := group.visit("lead")).status:
         for site in SITES:
             group.visit(site, status=WAITING)
-    group.do("lead", "study", "delete", group.study).says("sends it again")
+    group.do("lead", "study", "delete", group.study, "--force").says("sends it again")
     assert not list(group.mailbox.iterdir())
     group.visit("s0", status=WAITING)
     group.visit("lead", status=0)

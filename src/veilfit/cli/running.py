@@ -1,21 +1,19 @@
 """What the lead's and the steward's commands share."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from veilfit.cli.output import say
-from veilfit.common.errors import VeilfitError
 from veilfit.common.text import printable
 
 if TYPE_CHECKING:
     from veilfit.mailbox.base import Mailbox
+    from veilfit.parties.carrier import Route
     from veilfit.parties.exchange import Party
     from veilfit.parties.study_file import StudyFile
-    from veilfit.store.home import Home
 
 WAITING = 3
 
@@ -47,34 +45,14 @@ class Teller:
             say(label, text)
 
 
-def settled(address: str) -> str:
-    """A mailbox's address that means the same from any working folder."""
-    from veilfit.mailbox import is_folder, looks_like_a_host
+def lead_route(file: "StudyFile", mailbox: str | None, ca: Path | None) -> "Route":
+    from veilfit.parties.carrier import Route, settled
 
-    if not (address.strip() and address.isprintable()):
-        raise VeilfitError(f"{address!r:.80} is not a mailbox. Give a relay's URL or a folder.")
-    if looks_like_a_host(name := address.strip()) and not Path(address).is_dir():
-        raise VeilfitError(
-            f"{name!r:.200} looks like a relay's address without https://. Write https://{name}, "
-            f"or ./{name} if you mean a folder."
-        )
-    return str(Path(address).expanduser().absolute()) if is_folder(address) else address.strip()
+    return Route(settled(mailbox) if mailbox else file.mailbox, ca)
 
 
-@contextmanager
-def mailbox_of(
-    home: "Home", file: "StudyFile", party: int, address: str, ca: Path | None, patient: bool
-) -> Iterator["Mailbox"]:
-    from veilfit.mailbox import open_mailbox
-
-    def on_wait(text: str) -> None:
-        say("Mailbox", text)
-
-    mailbox = open_mailbox(
-        address, file.record, home.identity(), party, ca=ca, on_wait=on_wait, patient=patient
-    )
-    with closing(mailbox):
-        yield mailbox
+def say_of_mailbox(text: str) -> None:
+    say("Mailbox", text)
 
 
 def take_part(party: "Party", mailbox: "Mailbox", once: bool) -> None:
@@ -94,13 +72,13 @@ def take_part(party: "Party", mailbox: "Mailbox", once: bool) -> None:
         raise typer.Exit(WAITING) from None
     finally:
         if once:
-            pass_on(mailbox)
+            pass_on(mailbox.to_pass_on())
     if not party.finished:
         raise typer.Exit(WAITING)
 
 
-def pass_on(mailbox: "Mailbox") -> None:
-    for path in mailbox.to_pass_on():
+def pass_on(paths: Iterable[str]) -> None:
+    for path in paths:
         say("Pass on", path)
 
 

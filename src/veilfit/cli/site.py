@@ -1,6 +1,5 @@
 """`veilfit site approve`, `run` and `revoke`: the steward's commands."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,12 +13,13 @@ from veilfit.cli.running import (
     Once,
     StudyName,
     Teller,
-    mailbox_of,
-    settled,
+    pass_on,
+    say_of_mailbox,
     show,
     take_part,
 )
 from veilfit.common.errors import ProtocolError, VeilfitError
+from veilfit.common.shell import quoted
 from veilfit.common.text import printable
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def approve(
 ) -> None:
     """Check your data, read what a study asks of it, and decide. Nothing is sent."""
     from veilfit.parties import approval
+    from veilfit.parties.carrier import settled
     from veilfit.parties.study_file import find_study
     from veilfit.store.home import Home
 
@@ -57,14 +58,11 @@ def approve(
             for problem in found.problems:
                 say("Problem", problem)
             raise
-        # This checks the address and the certificate file, and contacts nobody.
-        me = file.study.site_number(home.identity().public)
-        with mailbox_of(home, file, me, proposal.approval.terms.mailbox, ca, patient=False):
-            _print_page(proposal.page)
+        _print_page(proposal.page)
         if not (yes or _agrees()):
             raise VeilfitError("Not approved, and nothing was sent. To approve, answer yes.")
         approval.approve(home, proposal)
-    show(f"Approved. Next: veilfit site run {shlex.quote(study)}")
+    show(f"Approved. Next: veilfit site run {quoted(study)}")
 
 
 @app.command()
@@ -78,6 +76,8 @@ def run(
 ) -> None:
     """Answer an approved study until its result comes. It can be stopped and started again."""
     from veilfit.parties import record
+    from veilfit.parties.approval import StudyOver
+    from veilfit.parties.parting import send_last_notice, site_route
     from veilfit.parties.site import serving
     from veilfit.parties.study_file import find_study
     from veilfit.report.files import prepare_for_result
@@ -85,15 +85,22 @@ def run(
     from veilfit.report.reading import parse_result
     from veilfit.store.home import Home
 
-    with Home() as home, serving(home, file := find_study(home, study), Teller()) as site:
-        if out:
-            prepare_for_result(out, file.name)
-        if not site.finished:
-            terms, me = site.approval.terms, file.record.site_number(home.identity().public)
-            address = settled(mailbox) if mailbox else terms.mailbox
-            ca = ca or (Path(terms.ca) if terms.ca else None)
-            with mailbox_of(home, file, me, address, ca, patient=not once) as box:
-                take_part(site, box, once)
+    with Home() as home:
+        file, tell = find_study(home, study), Teller()
+        try:
+            with serving(home, file, tell) as site:
+                if out:
+                    prepare_for_result(out, file.name)
+                if not site.finished:
+                    route = site_route(site.approval.terms, mailbox, ca)
+                    me = file.record.site_number(home.identity().public)
+                    with route.open(home, file, me, say_of_mailbox, patient=not once) as box:
+                        take_part(site, box, once)
+        except StudyOver:
+            pass_on(send_last_notice(home, file, tell, mailbox, ca) or ())
+            raise
+        carried = send_last_notice(home, file, tell, mailbox, ca)
+        pass_on(carried if once and carried else ())
         findings = record.findings(home, file.name)
     for line in finding_lines(findings):
         say("At this site", line)
@@ -107,18 +114,24 @@ def run(
 
 
 @app.command()
-def revoke(study: StudyName) -> None:
-    """End a study for good, and erase its keys. What was sent stays sent."""
+def revoke(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
+    """Withdraw from a study for good, and tell the lead. What was sent stays sent."""
     from veilfit.parties import approval
+    from veilfit.parties.parting import send_last_notice
     from veilfit.parties.study_file import find_study
     from veilfit.store.home import Home
 
     with Home() as home:
-        before = approval.revoke(home, find_study(home, study))
-    if before == "approved":
-        show("Revoked, and its keys are erased. Tell the lead: the study cannot finish now.")
-    else:
+        file = find_study(home, study)
+        before = approval.revoke(home, file)
+        carried = send_last_notice(home, file, say, mailbox, ca)
+    if before != "approved":
         show(f"The study was already over ({before}), and its keys are erased.")
+    elif carried is None:
+        show("Revoked, and its keys are erased. Tell the lead, or run this again later.")
+    else:
+        show("Revoked, and its keys are erased. The lead was sent a notice, which gives no reason.")
+    pass_on(carried or ())
 
 
 def _print_page(page: list["Section"]) -> None:

@@ -10,21 +10,23 @@ import typer
 
 from veilfit.cli.output import AsJson, Out, deliver, say
 from veilfit.cli.running import (
+    WAITING,
     Address,
     Ca,
     Once,
     StudyName,
     Teller,
-    mailbox_of,
+    lead_route,
     pass_on,
-    settled,
+    say_of_mailbox,
     show,
     take_part,
 )
-from veilfit.common.errors import PlanError
+from veilfit.common.errors import PlanError, listing
 
 if TYPE_CHECKING:
-    from veilfit.mailbox.base import Mailbox
+    from veilfit.parties.carrier import Route
+    from veilfit.parties.lead import Status
     from veilfit.parties.study_file import StudyFile
     from veilfit.store.home import Home
 
@@ -42,6 +44,7 @@ def create(
 ) -> None:
     """Join a plan, a roster and a mailbox into a signed study file."""
     from veilfit.analyses import read_plan
+    from veilfit.parties.carrier import settled
     from veilfit.parties.lead import draft_study
     from veilfit.store.home import Home
 
@@ -70,6 +73,7 @@ def amend(
     """Make a new study from an earlier one: after an upgrade, or with another plan or roster."""
     from veilfit.analyses import read_plan
     from veilfit.parties.amendment import amended_study, own_plan_text
+    from veilfit.parties.carrier import settled
     from veilfit.parties.study_file import find_study
     from veilfit.report.writing import write_whole
     from veilfit.store.home import Home
@@ -113,19 +117,18 @@ def run(
     with Home() as home:
         file = find_study(home, study)
         result_json = stored_result(home, file)
-        address = settled(mailbox) if mailbox else file.mailbox
+        route = lead_route(file, mailbox, ca)
         if out:
             prepare_for_result(out, file.name)
         if result_json is None:
             with (
                 leading(home, file, Teller()) as lead,
-                mailbox_of(home, file, LEAD, address, ca, patient=not once) as box,
+                route.open(home, file, LEAD, say_of_mailbox, patient=not once) as box,
             ):
                 take_part(lead, box, once)
             result_json = lead.result_json
         elif messages := outcome(home, file):
-            with mailbox_of(home, file, LEAD, address, ca, patient=False) as box:
-                _send_again(messages, box)
+            _offer_result(home, file, route, messages)
     assert result_json is not None
     deliver(json.loads(result_json), out, as_json)
 
@@ -134,65 +137,128 @@ def run(
 def status(
     study: StudyName, as_json: AsJson = False, mailbox: Address = None, ca: Ca = None
 ) -> None:
-    """Say which sites are awaited, and since when."""
-    from veilfit.mailbox.base import MailboxError
+    """Say how each site stands, which are awaited, and since when."""
     from veilfit.parties import lead
-    from veilfit.parties.exchange import step_name
     from veilfit.parties.study_file import find_study, spoken
-    from veilfit.protocol.study import LEAD
     from veilfit.store.home import Home
 
     with Home(reading=True) as home:
-        file, unread = find_study(home, study), []
-        if not lead.status(home, file).finished:
-            address = settled(mailbox) if mailbox else file.mailbox
-            try:
-                with mailbox_of(home, file, LEAD, address, ca, patient=False) as box:
-                    while received := box.receive(0):
-                        unread += received
-            except MailboxError as error:
-                say("Warning", f"{error} Replies that lie there are not counted.")
-        found = lead.status(home, file, unread)
+        file = find_study(home, study)
+        found = lead.status(home, file)
+        all_told = not found.unaware or file.record.outdated
+        if not (found.finished and all_told):
+            found = lead.status(home, file, _unread(home, file, lead_route(file, mailbox, ca)))
     if as_json:
-        print(json.dumps({"fingerprint": file.name} | dataclasses.asdict(found), indent=2))
+        facts = dataclasses.asdict(found)
+        if file.record.outdated:
+            # Its sites sent no notices.
+            del facts["sites"], facts["cancelled"]
+        print(json.dumps({"fingerprint": file.name} | facts, indent=2))
         return
     show(f"Fingerprint: {spoken(file.name)}")
-    since = f"{found.since} ({_ago(found.since)} ago)"
-    if found.finished:
-        show(f"Finished at {since}. `veilfit study run` shows the result.")
-    elif file.record.why_it_cannot_run:
-        show(f"Stopped in {step_name(found.round)}, since {since}. {found.problem}")
+    show(_in_a_sentence(file, found))
+    if file.record.outdated:
         return
-    elif found.awaited:
-        show(f"Waiting for {', '.join(found.awaited)} in {step_name(found.round)}, since {since}.")
-    else:
-        show(f"Every site has answered in {step_name(found.round)}. `veilfit study run` goes on.")
+    for name, standing in found.sites.items():
+        show(f"  {name}: {standing.value}")
     if found.problem:
-        show(f"The last run stopped: {found.problem}")
+        show(f"Stopped: {found.problem}")
 
 
 @app.command()
-def delete(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
-    """Remove a study's messages from its mailbox, once every site has the result."""
-    from veilfit.parties.lead import stored_result
+def cancel(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
+    """End a study at every site, which frees the budget that it has not spent."""
+    from veilfit.mailbox.base import Unavailable
+    from veilfit.parties import lead
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
     from veilfit.store.home import Home
 
     with Home() as home:
         file = find_study(home, study)
-        finished = stored_result(home, file) is not None
-        address = settled(mailbox) if mailbox else file.mailbox
+        route = lead_route(file, mailbox, ca)
+        with route.open(home, file, LEAD, say_of_mailbox, patient=False) as box:
+            message = lead.cancel(home, file)
+            try:
+                box.send(message)
+            except Unavailable as error:
+                say(
+                    "Waiting", f"{error} It is cancelled here. Run this again to tell the sites."
+                )
+                raise typer.Exit(WAITING) from None
+            pass_on(box.to_pass_on())
+    show("Cancelled. Each site erases its keys and frees the unspent budget when it next runs.")
+
+
+@app.command()
+def delete(
+    study: StudyName,
+    force: Annotated[
+        bool, typer.Option("--force", help="Do not wait for sites that lack the result.")
+    ] = False,
+    mailbox: Address = None,
+    ca: Ca = None,
+) -> None:
+    """Remove a study's messages from its mailbox, once every site has the result."""
+    from veilfit.parties import lead
+    from veilfit.parties.standings import keep_notices
+    from veilfit.parties.study_file import find_study
+    from veilfit.protocol.study import LEAD
+    from veilfit.store.home import Home
+
+    with Home() as home:
+        file = find_study(home, study)
+        found, route = lead.status(home, file), lead_route(file, mailbox, ca)
+        has_notices = not (file.record.outdated or route.is_flower)
+        if has_notices:
+            keep_notices(home, file, _unread(home, file, route))
+            found = lead.status(home, file)
+        command, news = ("run", "result") if found.finished else ("cancel", "cancel")
+        if has_notices and found.unaware and not force:
+            say(
+                "Waiting",
+                f"Nothing was removed: {listing(found.unaware, 20)} may still lack the {news}. "
+                "Run this again after their next `veilfit site run`, or give --force.",
+            )
+            raise typer.Exit(WAITING)
         with (
             home.alone(file.name, "lead"),
-            mailbox_of(home, file, LEAD, address, ca, patient=False) as box,
+            route.open(home, file, LEAD, say_of_mailbox, patient=False) as box,
         ):
             box.delete_study()
-    show(f"The study's messages are gone from {address}.")
-    if finished and not file.record.outdated:
-        say("Note", "If a site still lacks the result, `veilfit study run` sends it again.")
-    if not finished:
-        say("Note", "It had not finished. Ask the stewards to revoke it, which erases its keys.")
+    show(f"The study's messages are gone from {route.address}.")
+    if has_notices and found.unaware:
+        say("Note", f"For a site that lacks the {news}, `veilfit study {command}` sends it again.")
+    elif has_notices and not (found.finished or found.cancelled):
+        say("Note", "It had not finished. `veilfit study cancel` ends it at the sites.")
+
+
+def _unread(home: "Home", file: "StudyFile", route: "Route") -> list[bytes]:
+    from veilfit.mailbox.base import MailboxError
+    from veilfit.parties.carrier import waiting_in
+    from veilfit.protocol.study import LEAD
+
+    try:
+        with route.open(home, file, LEAD, say_of_mailbox, patient=False) as box:
+            return waiting_in(box)
+    except MailboxError as error:
+        say("Warning", f"{error} What lies there is not counted.")
+        return []
+
+
+def _in_a_sentence(file: "StudyFile", found: "Status") -> str:
+    from veilfit.parties.exchange import step_name
+
+    since, step = f"{found.since} ({_ago(found.since)} ago)", step_name(found.round)
+    if found.finished:
+        return f"Finished at {since}. `veilfit study run` shows the result."
+    if found.cancelled:
+        return f"Cancelled in {step}, at {since}."
+    if file.record.why_it_cannot_run:
+        return f"Stopped in {step}, since {since}. {found.problem}"
+    if found.awaited:
+        return f"Waiting for {', '.join(found.awaited)} in {step}, since {since}."
+    return f"Every site has answered in {step}. `veilfit study run` goes on."
 
 
 def _issue(home: "Home", file: "StudyFile", out: Path, ca: Path | None) -> None:
@@ -207,7 +273,7 @@ def _issue(home: "Home", file: "StudyFile", out: Path, ca: Path | None) -> None:
         replaced = read_study(out) if out.exists() else None
     except PlanError:
         raise PlanError(f"{out} exists, and is no study. Give --out another name.") from None
-    with mailbox_of(home, file, LEAD, file.mailbox, ca, patient=False) as box:
+    with lead_route(file, None, ca).open(home, file, LEAD, say_of_mailbox, patient=False) as box:
         try:
             box.open_study()
         except Unavailable as error:
@@ -232,18 +298,28 @@ def _roster(pairs: list[str]) -> dict[str, str]:
     return roster
 
 
-def _send_again(outcome: list[bytes], box: "Mailbox") -> None:
-    """No site acknowledges the result, so every later run offers it again."""
+def _offer_result(home: "Home", file: "StudyFile", route: "Route", outcome: list[bytes]) -> None:
+    """Again, until every site has said that it has it."""
     from veilfit.mailbox.base import MailboxError
+    from veilfit.parties import lead
+    from veilfit.parties.carrier import waiting_in
+    from veilfit.parties.standings import keep_notices
+    from veilfit.protocol.study import LEAD
 
-    try:
-        for data in outcome:
-            box.send(data)
-    except MailboxError as error:
-        say("Warning", f"{error} If a site still lacks the result, run this again later.")
-    else:
-        say("Note", "The result is in the mailbox for every site, until `veilfit study delete`.")
-    pass_on(box)
+    if not lead.status(home, file).unaware:
+        return
+    with route.open(home, file, LEAD, say_of_mailbox, patient=False) as box:
+        try:
+            for data in outcome:
+                box.send(data)
+            keep_notices(home, file, waiting_in(box))
+        except MailboxError as error:
+            say("Warning", f"{error} If a site still lacks the result, run this again later.")
+        else:
+            say(
+                "Note", "The result is in the mailbox again, until `veilfit study delete`."
+            )
+        pass_on(box.to_pass_on())
 
 
 def _ago(time: str) -> str:

@@ -16,7 +16,7 @@ from pathlib import Path
 from veilfit.common.atomic import PARTIAL, write_atomically
 from veilfit.common.errors import nearest
 from veilfit.mailbox.base import MAX_MESSAGE_BYTES, Full, MailboxError, Patience, Unavailable
-from veilfit.protocol import envelope
+from veilfit.protocol import envelope, notices
 from veilfit.protocol.envelope import BadEnvelope, Header, OtherVersion
 from veilfit.protocol.messages import Refusal
 from veilfit.protocol.study import EVERYONE, LEAD, StudyRecord
@@ -173,6 +173,12 @@ class FolderMailbox:
                 return None
             file.seek(0)
             data = file.read(size)
+        study = self._study
+        if notices.claims_to_cancel(study, data) and not notices.is_leads_cancel(study, data):
+            if path.name not in self._remarked:
+                self._remarked.add(path.name)
+                self._patience.say(f"Passed over the file {path.name!r}. {notices.NOT_THE_LEADS}")
+            return None
         try:
             return envelope.verify(self._study, data), data
         except OtherVersion as error:

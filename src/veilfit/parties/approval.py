@@ -1,19 +1,25 @@
 """A steward's decisions: to approve a study, and to end it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from veilfit.common.errors import DataError, PlanError, VeilfitError
 from veilfit.data import read
 from veilfit.mailbox import is_folder
+from veilfit.mailbox.base import MailboxError
 from veilfit.parties import checking
 from veilfit.parties import data as site_data
 from veilfit.parties.about import expired_on, require_unexpired
 from veilfit.parties.budget import dataset_name
+from veilfit.parties.carrier import Route, waiting_in
+from veilfit.parties.notices import give_notice
 from veilfit.parties.page import approval_page
 from veilfit.parties.person import require_same_person
 from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.privacy.bounds import clipping_problems
+from veilfit.protocol.messages import Standing
+from veilfit.protocol.notices import is_leads_cancel
 from veilfit.protocol.site import SiteState
 from veilfit.store import approvals, ledger, log
 from veilfit.store.approvals import Approval, Section, Status, Terms
@@ -34,8 +40,8 @@ _OVER = {
 class StudyOver(VeilfitError):
     def __init__(self, status: Status) -> None:
         super().__init__(
-            f"{_OVER[status]}. Its keys are erased, and it can never be approved or answered "
-            "again. For more, the lead must create a new study."
+            f"{_OVER[status]}. This site keeps no key of it, and it can never be approved or "
+            "answered again. For more, the lead must amend it or create a new study."
         )
 
 
@@ -105,6 +111,7 @@ def propose(
             f"The study's mailbox, {terms.mailbox!r:.200}, is no folder on this kind of machine. "
             "Give its path here with --mailbox."
         )
+    _check_mailbox(home, file, Route(terms.mailbox, ca))
     approval = Approval(file.name, "approved", terms, digest)
     _require_same_data(home, approval)
     account = ledger.account(home, terms.dataset, without=file.name)
@@ -113,6 +120,18 @@ def propose(
     aliases = [name for name in known if name != terms.dataset]
     page = approval_page(study, key, terms, checked, account, aliases)
     return Proposal(file, approval, page, account.person)
+
+
+def _check_mailbox(home: Home, file: StudyFile, route: Route) -> None:
+    """Checks the address and the certificate file, and contacts nobody.
+
+    A folder can be read, so a cancel is found there. A relay is first asked by `site run`.
+    """
+    site = file.record.site_number(home.identity().public)
+    with route.open(home, file, site, None, patient=False) as box, suppress(MailboxError):
+        found = waiting_in(box) if is_folder(route.address) else []
+        if any(is_leads_cancel(file.record, data) for data in found):
+            raise StudyOver("cancelled")
 
 
 def approve(home: Home, proposal: Proposal) -> None:
@@ -139,6 +158,8 @@ def revoke(home: Home, file: StudyFile) -> Status:
     with home.transaction():
         approval = find_approval(home, file.name)
         if approval.status == "approved":
+            if not (file.record.outdated or expired_on(file.record)):
+                give_notice(home, file, Standing.WITHDRAWN, last_round(home, file.name))
             close(home, approval, "revoked", "The steward revoked the study.")
     return approval.status
 
@@ -185,9 +206,13 @@ def site_states(home: Home, study: str) -> StateStore[SiteState]:
     return StateStore(home, study, "site", SiteState)
 
 
+def last_round(home: Home, study: str) -> int:
+    return int(site_states(home, study).field("round") or 0)
+
+
 def has_answered(home: Home, study: str) -> bool:
     """The set-up, which is round 0, uses no rows."""
-    return bool(site_states(home, study).field("round"))
+    return last_round(home, study) > 0
 
 
 def _require_same_data(home: Home, wanted: Approval) -> None:

@@ -1,6 +1,6 @@
 """The lead of a real study: it stores each step before sending it, and resumes from there."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -9,13 +9,16 @@ from veilfit.analyses.custom.plugins import pin
 from veilfit.common.errors import PlanError, ProtocolError, listing
 from veilfit.parties.about import expiry_problem, require_unexpired
 from veilfit.parties.exchange import Tell, step_name
+from veilfit.parties.standings import SiteStanding, keep_notices, latest_notices, standings
 from veilfit.parties.study_file import StudyFile, sign_study
 from veilfit.plan.schema import Plan
 from veilfit.protocol import envelope
 from veilfit.protocol.coordinator import Coordinator, CoordinatorState, SiteRefused
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.identity import public_key
-from veilfit.protocol.study import Study
+from veilfit.protocol.notices import read_notice, write_cancel
+from veilfit.protocol.study import LEAD, Study
+from veilfit.store import notices
 from veilfit.store.home import Home, now
 from veilfit.store.states import StateStore
 
@@ -23,6 +26,8 @@ MAX_NAME = 100
 _UNSTORED_BYTES = 16 << 20
 # All that outlives a study: its result, and the message that brings it to the sites.
 _KEPT = "round", "awaiting", "outbox", "result_json"
+_KEPT_IF_CANCELLED = "round", "awaiting"
+_CANCELLED = "This study was cancelled, and cannot go on. `veilfit study amend` makes a new one."
 
 
 def draft_study(home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str) -> StudyFile:
@@ -60,9 +65,18 @@ class Status:
     answered: list[str]
     # What stopped the last run, or would stop the next.
     problem: str | None
+    cancelled: bool
+    sites: dict[str, SiteStanding]
+
+    @property
+    def unaware(self) -> list[str]:
+        """The sites that have yet to take the result or the cancel from the mailbox."""
+        busy = SiteStanding.APPROVED, SiteStanding.PAUSED
+        over = self.finished or self.cancelled
+        return [name for name, standing in self.sites.items() if over and standing in busy]
 
 
-def status(home: Home, file: StudyFile, unread: Iterable[bytes] = ()) -> Status:
+def status(home: Home, file: StudyFile, unread: Sequence[bytes] = ()) -> Status:
     """`unread` is what lies in the mailbox. This works beside a running lead."""
     with home.transaction(writes=False):
         since, problem = _require_led(home, file)
@@ -71,6 +85,7 @@ def status(home: Home, file: StudyFile, unread: Iterable[bytes] = ()) -> Status:
         heard = {
             site for (site,) in home.sql("SELECT site FROM replies WHERE study = ?", file.name)
         }
+        cancelled, noticed = _is_cancelled(home, file), latest_notices(home, file, unread)
     for data in unread:
         try:
             header = envelope.verify(file.record, data).header
@@ -79,11 +94,56 @@ def status(home: Home, file: StudyFile, unread: Iterable[bytes] = ()) -> Status:
         if (header.kind, header.round) == (awaiting, round):
             heard.add(header.sender)
     names = dict(zip(file.record.sites, file.record.site_names, strict=True))
-    awaited = [name for site, name in names.items() if awaiting and site not in heard]
-    answered = [name for name in names.values() if name not in awaited]
+    missing = [name for site, name in names.items() if awaiting and site not in heard]
+    answered = [name for name in names.values() if name not in missing]
+    sites = standings(file, noticed, round, awaiting, heard)
+    if cancelled:
+        return Status(False, round, since, [], answered, None, True, sites)
     if awaiting:
-        problem = file.record.why_it_cannot_run or expiry_problem(file.record) or problem
-    return Status(not awaiting, round, since, awaited, answered, problem)
+        stop = file.record.why_it_cannot_run or expiry_problem(file.record)
+        problem = stop or _withdrawal(file, sites, missing) or problem
+    return Status(not awaiting, round, since, missing, answered, problem, False, sites)
+
+
+def cancel(home: Home, file: StudyFile) -> bytes:
+    """The message that ends the study at the sites. This works beside a running lead."""
+    with home.transaction():
+        if stored_result(home, file) is not None:
+            raise PlanError(
+                "This study has finished, so there is nothing to cancel. `veilfit study delete` "
+                "removes its messages."
+            )
+        data = write_cancel(file.record, home.identity())
+        if not _is_cancelled(home, file):
+            notices.put(home, file.name, LEAD, data)
+            _states(home, file).erase(keep=_KEPT_IF_CANCELLED)
+            # Only who has answered is kept.
+            home.sql("UPDATE replies SET data = x'' WHERE study = ?", file.name)
+            home.sql("UPDATE led SET since = ? WHERE study = ?", now(), file.name)
+    return data
+
+
+def _is_cancelled(home: Home, file: StudyFile) -> bool:
+    return LEAD in notices.by_sender(home, file.name)
+
+
+def _require_uncancelled(home: Home, file: StudyFile) -> None:
+    if _is_cancelled(home, file):
+        raise PlanError(_CANCELLED)
+
+
+def _withdrawal(
+    file: StudyFile, sites: Mapping[str, SiteStanding], awaited: Sequence[str]
+) -> str | None:
+    """A site that withdraws after its last answer stops nothing."""
+    if not (gone := [repr(name) for name in awaited if sites[name] is SiteStanding.WITHDRAWN]):
+        return None
+    study = file.name[:8]
+    return (
+        f"{listing(gone)} {'have' if gone[1:] else 'has'} withdrawn, so the study cannot finish. "
+        f"End it with `veilfit study cancel {study}`. To go on without a site: `veilfit study "
+        f"amend {study} --drop NAME --out NEW.json`."
+    )
 
 
 def stored_result(home: Home, file: StudyFile) -> bytes | None:
@@ -100,6 +160,7 @@ def outcome(home: Home, file: StudyFile) -> list[bytes]:
 @contextmanager
 def leading(home: Home, file: StudyFile, tell: Tell) -> Iterator["Lead"]:
     _require_led(home, file)
+    _require_uncancelled(home, file)
     with home.alone(file.name, "lead"):
         yield Lead(home, file, tell)
 
@@ -127,6 +188,8 @@ class Lead:
     def take(self, messages: list[bytes]) -> list[bytes]:
         outgoing: list[bytes] = []
         refusals: dict[int, SiteRefused] = {}
+        keep_notices(self._home, self._file, messages)
+        messages = [data for data in messages if not read_notice(self._file.record, data)]
         # A lead that has lost a step must find that out before it takes the step again.
         for data in sorted(messages, key=self._is_ahead, reverse=True):
             try:
@@ -148,16 +211,23 @@ class Lead:
         return outgoing
 
     def standing(self) -> list[bytes]:
+        _require_uncancelled(self._home, self._file)
         return self._coordinator.state.outbox
 
     def rest(self) -> None:
         self._store_replies()
         require_unexpired(self._file.record)
-        self._tell("Waiting", f"For {listing(self._coordinator.awaited, 20)}, in {self._step}.")
+        _require_uncancelled(self._home, self._file)
+        awaited, sites = self._coordinator.awaited, status(self._home, self._file).sites
+        if problem := _withdrawal(self._file, sites, awaited):
+            raise ProtocolError(problem)
+        names = [name + " (paused)" * (sites[name] is SiteStanding.PAUSED) for name in awaited]
+        self._tell("Waiting", f"For {listing(names, 20)}, in {self._step}.")
 
     def _store_replies(self) -> None:
         if self._unstored:
             with self._home.transaction():
+                _require_uncancelled(self._home, self._file)
                 for site, data in self._unstored.items():
                     row = self._file.name, site, data
                     self._home.sql("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", *row)
@@ -186,6 +256,7 @@ class Lead:
     def _store_step(self) -> None:
         name = self._file.name
         with self._home.transaction():
+            _require_uncancelled(self._home, self._file)
             self._states.save(self._coordinator.state)
             self._home.sql("DELETE FROM replies WHERE study = ?", name)
             self._home.sql("UPDATE led SET since = ?, problem = NULL WHERE study = ?", now(), name)

@@ -1,8 +1,7 @@
 """Who a person is. The steward says so, since epsilon is void if the lead's `cluster` is wrong."""
 
-import shlex
-
 from veilfit.common.errors import DataError, PlanError, VeilfitError, listing, nearest
+from veilfit.common.shell import quoted
 from veilfit.data.table import Table, name_key
 from veilfit.parties.study_file import stored_study
 from veilfit.plan.schema import Plan
@@ -78,4 +77,4 @@ def _local_key(column: str, table: Table, dataset: str) -> str:
 
 
 def _command(dataset: str) -> str:
-    return f"veilfit site budget {shlex.quote(dataset)}"
+    return f"veilfit site budget {quoted(dataset)}"

@@ -10,14 +10,21 @@ from veilfit.common.errors import ProtocolError
 from veilfit.data.table import SourceLost
 from veilfit.parties import record
 from veilfit.parties.about import expired_on
-from veilfit.parties.approval import close, close_lapsed, require_approved, site_states
+from veilfit.parties.approval import (
+    StudyOver,
+    close,
+    close_lapsed,
+    require_approved,
+    site_states,
+)
 from veilfit.parties.data import ApprovedData, DataChanged
 from veilfit.parties.exchange import Tell, step_name
+from veilfit.parties.notices import give_notice, own_notice
 from veilfit.parties.study_file import StudyFile, stored_study
-from veilfit.protocol import envelope
+from veilfit.protocol import envelope, notices
 from veilfit.protocol.coordinator import SITE_FORGOT
 from veilfit.protocol.envelope import BadEnvelope
-from veilfit.protocol.messages import DERIVED_OTHERWISE, Outcome, Reason, Refusal, Tally
+from veilfit.protocol.messages import DERIVED_OTHERWISE, Outcome, Reason, Refusal, Standing, Tally
 from veilfit.protocol.site import Reply, Site
 from veilfit.store import ledger
 from veilfit.store.home import Home
@@ -45,9 +52,20 @@ def answer_once(
     Returns the reply to `data`, or else what the site sent last; None if it has nothing to say.
     """
     name = fingerprint.hex()
-    with Home(home) as opened, serving(opened, stored_study(opened, name), tell) as site:
-        outgoing = site.take([data] if data else [])
-        return None if site.finished else next(reversed(outgoing or site.standing()), None)
+    with Home(home) as opened:
+        file = stored_study(opened, name)
+        try:
+            with serving(opened, file, tell) as site:
+                outgoing = site.take([data] if data else [])
+                if not site.finished:
+                    return next(reversed(outgoing or site.standing()), None)
+        except StudyOver as over:
+            if not (notice := own_notice(opened, file)):
+                raise
+            tell("Error", str(over))
+            return notice.data
+        notice = None if data else own_notice(opened, file)
+        return notice.data if notice else None
 
 
 class ServingSite:
@@ -68,6 +86,8 @@ class ServingSite:
         self._data = ApprovedData(study, home.identity().public, self.approval)
         self._paused: str | None = None
         self._refused: str | None = None
+        self._notice = own_notice(home, file)
+        self._notice_is_new = False
 
     @property
     def finished(self) -> bool:
@@ -82,8 +102,10 @@ class ServingSite:
         return expired_on(self._file.record) is not None
 
     def take(self, messages: list[bytes]) -> list[bytes]:
+        if self.finished:
+            return []
         outgoing: list[bytes] = []
-        waiting, self._held = [*self._held, *messages], {}
+        waiting, self._held = [*self._held, *self._without_cancels(messages)], {}
         # The result needs no rows, and makes every other message stale.
         for data in sorted(waiting, key=lambda data: not _is_outcome(data)):
             if self.finished:
@@ -94,16 +116,18 @@ class ServingSite:
                 outgoing = self._answer(data) or outgoing
             except BadEnvelope as error:
                 self._tell("Passed over", str(error))
-        return [] if self._expired else outgoing
+        if self._expired or self.finished:
+            return []
+        return (self._current_notice() if self._notice_is_new else []) + outgoing
 
     def standing(self) -> list[bytes]:
         self._require_going_on()
-        if self._expired or not (self._has_its_data() or self._begun):
+        if self._expired:
             return []
-        hello_or_answer = self._site.state.last_reply
-        if not self._begun:
-            self._commit(Reply(hello_or_answer))
-        return [hello_or_answer]
+        if self._has_its_data() and not self._begun:
+            self._commit(Reply(self._site.state.last_reply))
+        hello_or_answer = [self._site.state.last_reply] if self._begun else []
+        return self._current_notice() + hello_or_answer
 
     def rest(self) -> None:
         if self._expired:
@@ -111,6 +135,40 @@ class ServingSite:
         self._require_going_on()
         if not self._paused:
             self._tell("Waiting", f"For the lead and the other sites, in {step_name(self.round)}.")
+
+    def _without_cancels(self, messages: list[bytes]) -> Iterator[bytes]:
+        """The lead's own ends the study here."""
+        for data in messages:
+            if notices.is_leads_cancel(self._file.record, data):
+                self._close_as_cancelled()
+                raise StudyOver("cancelled")
+            if notices.claims_to_cancel(self._file.record, data):
+                self._tell("Passed over", f"A message. {notices.NOT_THE_LEADS}")
+            else:
+                yield data
+
+    def _close_as_cancelled(self) -> None:
+        with self._home.transaction():
+            require_approved(self._home, self._file.name)
+            # A site that has sent nothing leaves it at that.
+            if (self._begun or self._notice) and not self._expired:
+                give_notice(self._home, self._file, Standing.CLOSED, self.round)
+            close(self._home, self.approval, "cancelled", "The lead cancelled the study.")
+
+    def _notify(self, standing: Standing) -> None:
+        """Of a pause or its end, unless the last notice says so already."""
+        last = self._notice
+        said = last.standing if last else Standing.RESUMED
+        if said is not standing:
+            with self._home.transaction():
+                require_approved(self._home, self._file.name)
+                give_notice(self._home, self._file, standing, self.round)
+            self._notice, self._notice_is_new = own_notice(self._home, self._file), True
+
+    def _current_notice(self) -> list[bytes]:
+        """An answer in a later round says that the site goes on, so ends its repeats."""
+        notice, is_new, self._notice_is_new = self._notice, self._notice_is_new, False
+        return [notice.data] if notice and (is_new or notice.round == self.round) else []
 
     def _require_going_on(self) -> None:
         require_approved(self._home, self._file.name)
@@ -126,7 +184,9 @@ class ServingSite:
                 self._paused = str(change)
                 way_on = _AFTER_ANSWERING if self.round else _BEFORE_ANSWERING
                 self._tell("Paused", f"{change} Nothing is answered until it is back. {way_on}")
+            self._notify(Standing.PAUSED)
             return False
+        self._notify(Standing.RESUMED)
         if self._paused:
             self._paused = None
             self._tell("Resumed", "The approved data is back.")
@@ -206,6 +266,7 @@ class ServingSite:
                 ledger.charge(home, file.name, costs)
                 record.sent(home, file, reply, costs)
             if state.result_json is not None:
+                give_notice(home, file, Standing.HAS_RESULT, state.round)
                 close(home, self.approval, "finished", "The lead sent the result.")
         self._begun, self.result_json = True, state.result_json
 

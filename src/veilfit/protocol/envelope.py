@@ -1,8 +1,8 @@
 """Signed, encrypted envelopes.
 
 The wire form is "VEIL", a 16-bit protocol version and a MessagePack array. The signature covers
-the version, the header and the SHA-256 of the body. Every body but public keys and refusal codes
-is AES-256-GCM, or whoever carried all the masked vectors could add them.
+the version, the header and the SHA-256 of the body. Every body but public keys, notices and refusal
+codes is AES-256-GCM, or whoever carried all the masked vectors could add them.
 """
 
 import hashlib
@@ -105,13 +105,24 @@ class Signer:
     def write(
         self, message: Message, round: int, recipient: int, key: bytes | None = None
     ) -> bytes:
-        kind = type(message).__name__
-        header = Header(kind, self.study.fingerprint, round, self.sender, recipient)
-        body = codec.encode(message)
-        if key is not None:
-            body = encrypt(key, body, codec.encode(header))
-        signature = self.identity.sign(_signed(header, body))
-        return _PREAMBLE + codec.encode(Envelope(header, body, signature))
+        return write(self.study, self.identity, self.sender, message, round, recipient, key)
+
+
+def write(
+    study: StudyRecord,
+    identity: Identity,
+    sender: int,
+    message: Message,
+    round: int,
+    recipient: int,
+    key: bytes | None = None,
+) -> bytes:
+    header = Header(type(message).__name__, study.fingerprint, round, sender, recipient)
+    body = codec.encode(message)
+    if key is not None:
+        body = encrypt(key, body, codec.encode(header))
+    signature = identity.sign(_signed(header, body))
+    return _PREAMBLE + codec.encode(Envelope(header, body, signature))
 
 
 def encrypt(key: bytes, data: bytes, context: bytes) -> bytes:

@@ -8,7 +8,8 @@ a round     Ask               ->     Contribution
             Challenge         ->     Share            unless the scheme is masks
 end         Outcome
 
-A site may give a Refusal in place of any reply.
+A site may give a Refusal in place of any reply. Outside the rounds, a site may send a Notice, and
+the lead a Cancel.
 """
 
 import enum
@@ -92,6 +93,27 @@ class Outcome(Message, frozen=True):
     result_json: bytes
     # What the next round would have brought. It has no query.
     last: Ask = Ask()
+
+
+class Cancel(Message, frozen=True):
+    pass
+
+
+class Standing(enum.Enum):
+    PAUSED = "paused"
+    RESUMED = "resumed"
+    WITHDRAWN = "withdrawn"
+    HAS_RESULT = "has-result"
+    # At the lead's cancel.
+    CLOSED = "closed"
+
+
+class Notice(Message, frozen=True):
+    """How a site stands, and never why. Its Hello is its notice that it has approved."""
+
+    standing: Standing
+    # From 1. A site's later notice replaces its earlier one.
+    number: int
 
 
 class Reason(enum.Enum):

@@ -37,5 +37,7 @@ MIGRATIONS = (
     _FIRST_TABLES,
     # The column that identifies a person in each data set; NULL where each row is one.
     ("CREATE TABLE persons (dataset TEXT PRIMARY KEY, person TEXT)",),
+    # Each party's latest signed notice or cancel.
+    ("CREATE TABLE notices (study TEXT, sender INTEGER, data BLOB, PRIMARY KEY (study, sender))",),
 )
 FORMAT = len(MIGRATIONS)
