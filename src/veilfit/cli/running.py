@@ -8,6 +8,7 @@ import typer
 
 from veilfit.cli.output import say
 from veilfit.common.text import printable
+from veilfit.mailbox.address import settled
 
 if TYPE_CHECKING:
     from veilfit.mailbox.base import Mailbox
@@ -46,7 +47,7 @@ class Teller:
 
 
 def lead_route(file: "StudyFile", mailbox: str | None, ca: Path | None) -> "Route":
-    from veilfit.parties.carrier import Route, settled
+    from veilfit.parties.carrier import Route
 
     return Route(settled(mailbox) if mailbox else file.mailbox, ca)
 

@@ -21,6 +21,7 @@ from veilfit.cli.running import (
 from veilfit.common.errors import ProtocolError, VeilfitError
 from veilfit.common.shell import quoted
 from veilfit.common.text import printable
+from veilfit.mailbox.address import settled
 
 if TYPE_CHECKING:
     from veilfit.store.approvals import Section
@@ -31,7 +32,10 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 @app.command()
 def approve(
     study: StudyName,
-    data: Annotated[str, typer.Argument(metavar="DATA", help="A file, or a database URL.")],
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="[DATA]", help="A file, or a database URL. An amendment keeps it."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
     dataset: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose budget and ledger this data uses.")
@@ -44,7 +48,6 @@ def approve(
 ) -> None:
     """Check your data, read what a study asks of it, and decide. Nothing is sent."""
     from veilfit.parties import approval
-    from veilfit.parties.carrier import settled
     from veilfit.parties.study_file import find_study
     from veilfit.store.home import Home
 

@@ -23,6 +23,7 @@ from veilfit.cli.running import (
     take_part,
 )
 from veilfit.common.errors import PlanError, listing
+from veilfit.mailbox.address import settled
 
 if TYPE_CHECKING:
     from veilfit.parties.carrier import Route
@@ -44,7 +45,6 @@ def create(
 ) -> None:
     """Join a plan, a roster and a mailbox into a signed study file."""
     from veilfit.analyses import read_plan
-    from veilfit.parties.carrier import settled
     from veilfit.parties.lead import draft_study
     from veilfit.store.home import Home
 
@@ -70,10 +70,9 @@ def amend(
     mailbox: Address = None,
     ca: Ca = None,
 ) -> None:
-    """Make a new study from an earlier one: after an upgrade, or with another plan or roster."""
+    """Change a study's plan or roster. Stewards approve only what changed."""
     from veilfit.analyses import read_plan
     from veilfit.parties.amendment import amended_study, own_plan_text
-    from veilfit.parties.carrier import settled
     from veilfit.parties.study_file import find_study
     from veilfit.report.writing import write_whole
     from veilfit.store.home import Home
@@ -94,8 +93,12 @@ def amend(
             mailbox=settled(mailbox) if mailbox else old.mailbox,
         )
         _issue(home, new, out, ca)
-    if not old.record.outdated:
-        say("Note", f"If study {old.name[:8]} is not to finish, ask its stewards to revoke it.")
+    if unfinished := [own.fingerprint[:8] for own in new.record.earlier if not own.finished]:
+        say(
+            "Note",
+            f"Do not run {listing(unfinished)} any more. It ends at each site that approves this "
+            "amendment, and `veilfit study cancel` ends it at the others.",
+        )
 
 
 @app.command()
@@ -182,9 +185,7 @@ def cancel(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
             try:
                 box.send(message)
             except Unavailable as error:
-                say(
-                    "Waiting", f"{error} It is cancelled here. Run this again to tell the sites."
-                )
+                say("Waiting", f"{error} It is cancelled here. Run this again to tell the sites.")
                 raise typer.Exit(WAITING) from None
             pass_on(box.to_pass_on())
     show("Cancelled. Each site erases its keys and frees the unspent budget when it next runs.")
@@ -316,9 +317,7 @@ def _offer_result(home: "Home", file: "StudyFile", route: "Route", outcome: list
         except MailboxError as error:
             say("Warning", f"{error} If a site still lacks the result, run this again later.")
         else:
-            say(
-                "Note", "The result is in the mailbox again, until `veilfit study delete`."
-            )
+            say("Note", "The result is in the mailbox again, until `veilfit study delete`.")
         pass_on(box.to_pass_on())
 
 

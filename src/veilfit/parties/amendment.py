@@ -7,8 +7,8 @@ import tomli_w
 from veilfit.analyses import build_models, parse_plan
 from veilfit.analyses.custom.plugins import pin
 from veilfit.common.errors import PlanError, listing
-from veilfit.parties.lead import draft_study
-from veilfit.parties.study_file import StudyFile
+from veilfit.parties.lead import account_of, draft_study
+from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.plan.schema import Plan
 from veilfit.protocol.study import LEAD
 from veilfit.store.home import Home
@@ -35,7 +35,19 @@ def amended_study(
             names = listing(list(map(repr, roster)), 20)
             raise PlanError(f"There is no site {name!r:.120} to drop. The roster has {names}.")
     roster = {name: key for name, key in roster.items() if name not in dropped} | dict(added)
-    return draft_study(home, plan or _own_plan(old), roster, mailbox)
+    earlier = [account_of(home, file) for file in _line_of(home, old)]
+    return draft_study(home, plan or _own_plan(old), roster, mailbox, earlier)
+
+
+def _line_of(home: Home, old: StudyFile) -> list[StudyFile]:
+    """The first study and all its amendments so far, whichever of them each was made from."""
+    led = [stored_study(home, name) for (name,) in home.sql("SELECT study FROM led ORDER BY rowid")]
+    line = {file.name: file for file in [*led, old] if _first_of(file) == _first_of(old)}
+    return list(line.values())
+
+
+def _first_of(file: StudyFile) -> str:
+    return file.record.earlier[0].fingerprint if file.record.earlier else file.name
 
 
 def own_plan_text(old: StudyFile) -> str:

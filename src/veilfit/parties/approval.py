@@ -4,11 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from veilfit.common.errors import DataError, PlanError, VeilfitError
 from veilfit.data import read
 from veilfit.mailbox import is_folder
 from veilfit.mailbox.base import MailboxError
-from veilfit.parties import checking
+from veilfit.parties import checking, history
 from veilfit.parties import data as site_data
 from veilfit.parties.about import expired_on, require_unexpired
 from veilfit.parties.budget import dataset_name
@@ -20,7 +22,7 @@ from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.privacy.bounds import clipping_problems
 from veilfit.protocol.messages import Standing
 from veilfit.protocol.notices import is_leads_cancel
-from veilfit.protocol.site import SiteState
+from veilfit.protocol.site import SiteState, prepare
 from veilfit.store import approvals, ledger, log
 from veilfit.store.approvals import Approval, Section, Status, Terms
 from veilfit.store.home import Home
@@ -31,6 +33,7 @@ _OVER = {
     "finished": "This study has finished here",
     "revoked": "This study was revoked here",
     "cancelled": "The lead cancelled this study",
+    "amended": "This study was replaced here by its amendment",
     "expired": "This study's last day has passed",
     "outdated": "This study was closed here when veilfit was upgraded",
     "ended": "This study ended here when the site's data changed",
@@ -64,42 +67,45 @@ class Proposal:
 def propose(
     home: Home,
     file: StudyFile,
-    data: str,
+    data: str | None = None,
     *,
     dataset: str | None = None,
     mapping: Path | None = None,
     mailbox: str | None = None,
     ca: Path | None = None,
 ) -> Proposal:
-    """Check the data and the budget. Approving again may only say where things have moved."""
-    close_lapsed(home)
-    require_unexpired(file.record)
+    """Check the data and the budget. Approving again may only say where things have moved.
+
+    What is not given is as it was for this study, or else for the one that it amends.
+    """
+    require_open_to_approval(home, file)
     study, key = file.study, home.identity().public
-    if key not in study.keys[1:]:
-        raise PlanError(
-            f"The key in {home.folder} is not on this study's roster. Use the same VEILFIT_HOME "
-            "as for `veilfit key`, or send the lead this key for a new study: " + key
-        )
-    earlier = approvals.find(home, file.name)
-    if earlier and earlier.status != "approved":
-        raise StudyOver(earlier.status)
+    earlier, pasts = approvals.find(home, file.name), history.predecessors(home, file)
+    kept = kept_terms(home, file)
+    if kept and kept.mapping and not mapping and not (earlier and data):
+        mapping = Path(kept.mapping)
+    if not (data := data or (kept.data if kept else None)):
+        raise DataError("Give your data after the study: a file, or a database's URL.")
     map_path = str(mapping.absolute()) if mapping else None
     table, digest = site_data.read(study, key, data, map_path)
     checked = checking.check(study.plan, study.models, table)
     checked.problems += map(str, clipping_problems(study.plan, table))
     if checked.problems:
         raise DataProblems(checked.problems)
+    if study.compared:
+        history.require_same_rows(home, study, table)
+        prepare(study, table)
     source, content = read.storable(data), site_data.content_hash(data)
     part = site_data.table_of(mapping)
     known = site_data.known_as(home, source, content, part)
     if dataset is None:
-        names = [earlier.terms.dataset] if earlier else known
+        names = [kept.dataset] if kept else known
         dataset = names[0] if names else read.dataset_name(data, mapping)
     terms = Terms(
         source,
         map_path,
-        mailbox or (earlier.terms if earlier else file).mailbox,
-        str(ca.absolute()) if ca else earlier.terms.ca if earlier else None,
+        mailbox or (kept or file).mailbox,
+        str(ca.absolute()) if ca else kept.ca if kept else None,
         dataset_name(dataset),
         content,
         part,
@@ -115,11 +121,55 @@ def propose(
     approval = Approval(file.name, "approved", terms, digest)
     _require_same_data(home, approval)
     account = ledger.account(home, terms.dataset, without=file.name)
+    account = account.after_closing([past.file.name for past in _closed_by(file, pasts)])
+    history.require_no_site_exposed(home, file, terms.dataset)
     ledger.require_room(account, [model.spend for model in study.models])
     require_same_person(account, study.plan, table)
     aliases = [name for name in known if name != terms.dataset]
     page = approval_page(study, key, terms, checked, account, aliases)
     return Proposal(file, approval, page, account.person)
+
+
+def require_open_to_approval(home: Home, file: StudyFile) -> None:
+    """All that can be said against a study before its data is chosen."""
+    close_lapsed(home)
+    require_unexpired(file.record)
+    if (key := home.identity().public) not in file.study.keys[1:]:
+        raise PlanError(
+            f"The key in {home.folder} is not on this study's roster. Use the same VEILFIT_HOME "
+            "as for `veilfit key`, or send the lead this key for a new study: " + key
+        )
+    if approvals.find(home, file.name):
+        require_approved(home, file.name)
+    history.require_true_account(home, file)
+
+
+def kept_terms(home: Home, file: StudyFile) -> Terms | None:
+    """Those of this study's own approval, or else of the latest that it amends."""
+    if approval := approvals.find(home, file.name):
+        return approval.terms
+    if not (pasts := history.predecessors(home, file)):
+        return None
+    terms, moved = pasts[-1].approval.terms, pasts[-1].file.mailbox != file.mailbox
+    return msgspec.structs.replace(terms, mailbox=file.mailbox) if moved else terms
+
+
+def _closed_by(file: StudyFile, pasts: list[history.Past]) -> list[history.Past]:
+    """An amendment ends the studies before it, but for one whose result is on its way."""
+    unfinished = {own.fingerprint for own in file.record.earlier if not own.finished}
+    return [p for p in pasts if p.approval.status == "approved" and p.file.name in unfinished]
+
+
+def _replace_predecessors(home: Home, file: StudyFile) -> None:
+    """No earlier study may open more than the amendment says that it has."""
+    history.require_true_account(home, file)
+    pasts = history.predecessors(home, file)
+    for past in pasts:
+        terms = msgspec.structs.replace(past.approval.terms, result_only=True)
+        if past in _closed_by(file, pasts):
+            close(home, past.approval, "amended", f"Its amendment {file.name[:8]} was approved.")
+        elif past.approval.status == "approved":
+            approvals.put(home, replace(past.approval, terms=terms))
 
 
 def _check_mailbox(home: Home, file: StudyFile, route: Route) -> None:
@@ -143,6 +193,7 @@ def approve(home: Home, proposal: Proposal) -> None:
         _require_same_data(home, approval)
         if ledger.account(home, approval.terms.dataset).person != proposal.person:
             raise VeilfitError("The data set's person was changed meanwhile. Approve again.")
+        _replace_predecessors(home, file)
         if not has_answered(home, file.name):
             spends = {model.name: model.spend for model in file.study.models}
             ledger.hold(home, file.name, approval.terms.dataset, spends)
@@ -181,7 +232,7 @@ def close_lapsed(home: Home, sparing: str | None = None) -> None:
 
 def close(home: Home, approval: Approval, status: Status, why: str) -> None:
     """End a study for good, inside a transaction."""
-    site_states(home, approval.study).erase(keep=("round", "result_json"))
+    site_states(home, approval.study).erase(keep=("round", "result_json", "opened"))
     approvals.put(home, replace(approval, status=status))
     log.append(home, approval.study, status, f"{why} Its keys were erased.")
 

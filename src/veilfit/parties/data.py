@@ -9,6 +9,8 @@ from veilfit.data.digest import digest_of, what_differs
 from veilfit.data.read import read_site
 from veilfit.data.sitemap import read_map
 from veilfit.data.table import SourceLost, Table
+from veilfit.plan.columns import Column
+from veilfit.plan.keys import FormulaKeys
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.site import prepare
 from veilfit.protocol.study import Study
@@ -70,8 +72,39 @@ def columns_used(study: Study) -> list[str]:
 def read(study: Study, key: str, data: str, mapping: str | None) -> tuple[Table, bytes]:
     """The table of the site with this key, and the digest of the columns that the study uses."""
     name = study.site_names[study.site_number(key) - 1]
-    table = read_site(data, name, study.plan, Path(mapping) if mapping else None)
-    return table, digest_of(table, columns_used(study))
+    table = read_table(study, name, data, Path(mapping) if mapping else None)
+    return table, digest_of(table, columns_needed(study, name))
+
+
+def columns_needed(study: Study, site: str) -> list[str]:
+    """An amendment also reads those of the earlier studies that it is compared with."""
+    studies = [study, *(old.study for old in study.answered_by(site))]
+    return list(dict.fromkeys(name for own in studies for name in columns_used(own)))
+
+
+def dictionary_of(study: Study, site: str) -> dict[str, Column]:
+    plans = [*(old.study.plan for old in study.answered_by(site)), study.plan]
+    return {name: column for plan in plans for name, column in plan.columns.items()}
+
+
+def read_table(
+    study: Study,
+    site: str,
+    data: str,
+    mapping: Path | None,
+    problems: list[DataError] | None = None,
+) -> Table:
+    plan, earlier = study.plan, study.answered_by(site)
+    if earlier:
+        # A reader takes the columns that a plan's analyses name.
+        names = FormulaKeys(
+            name="earlier", model="", formula="~ .", predictors=columns_needed(study, site)
+        )
+        update = {"analysis": [*plan.analysis, names], "columns": dictionary_of(study, site)}
+        plan = plan.model_copy(update=update)
+    people = (keys.person_column for old in earlier for keys in old.study.plan.analysis)
+    also = [name for name in people if name in columns_needed(study, site)]
+    return read_site(data, site, plan, mapping, also=list(filter(None, also)), problems=problems)
 
 
 def _stamp(terms: Terms) -> list[tuple[int, int] | None]:

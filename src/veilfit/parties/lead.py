@@ -14,6 +14,7 @@ from veilfit.parties.study_file import StudyFile, sign_study
 from veilfit.plan.schema import Plan
 from veilfit.protocol import envelope
 from veilfit.protocol.coordinator import Coordinator, CoordinatorState, SiteRefused
+from veilfit.protocol.earlier import Earlier, Opened
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.identity import public_key
 from veilfit.protocol.notices import read_notice, write_cancel
@@ -23,14 +24,18 @@ from veilfit.store.home import Home, now
 from veilfit.store.states import StateStore
 
 MAX_NAME = 100
+_PAST_THE_GATE = 3
 _UNSTORED_BYTES = 16 << 20
-# All that outlives a study: its result, and the message that brings it to the sites.
-_KEPT = "round", "awaiting", "outbox", "result_json"
-_KEPT_IF_CANCELLED = "round", "awaiting"
+# All that outlives a study: its result, the message that brings it to the sites, and what an
+# amendment must say of it.
+_KEPT = "round", "awaiting", "outbox", "result_json", "opened"
+_KEPT_IF_CANCELLED = "round", "awaiting", "opened"
 _CANCELLED = "This study was cancelled, and cannot go on. `veilfit study amend` makes a new one."
 
 
-def draft_study(home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str) -> StudyFile:
+def draft_study(
+    home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str, earlier: Sequence[Earlier] = ()
+) -> StudyFile:
     """`sites` maps names to public keys. Nothing is stored."""
     for name, key in sites.items():
         if not (name.isprintable() and 0 < len(name) <= MAX_NAME):
@@ -42,7 +47,7 @@ def draft_study(home: Home, plan: Plan, sites: Mapping[str, str], mailbox: str) 
         except PlanError as error:
             raise PlanError(f"Site {name!r}: {error}") from None
     identity = home.identity()
-    study = Study.create(pin(plan), identity.public, sites, CATALOGUE)
+    study = Study.create(pin(plan), identity.public, sites, CATALOGUE, earlier)
     require_unexpired(study)
     return sign_study(study, mailbox, identity)
 
@@ -144,6 +149,16 @@ def _withdrawal(
         f"End it with `veilfit study cancel {study}`. To go on without a site: `veilfit study "
         f"amend {study} --drop NAME --out NEW.json`."
     )
+
+
+def account_of(home: Home, file: StudyFile) -> Earlier:
+    """What an amendment must tell the sites of this study."""
+    states, study = _states(home, file), file.record
+    # A home that was restored from an older copy may not know the study at all.
+    round = known if (known := states.field("round")) is not None else _PAST_THE_GATE
+    opened = states.field("opened") or Opened.assumed(study.raw_plan, round)
+    finished = states.field("result_json") is not None
+    return Earlier(file.name, study.members, study.raw_plan, round > 0, finished, opened)
 
 
 def stored_result(home: Home, file: StudyFile) -> bytes | None:

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from veilfit.mailbox.address import settled
 from veilfit.mailbox.base import MailboxError
-from veilfit.parties.carrier import Route, settled
+from veilfit.parties.carrier import Route
 from veilfit.parties.exchange import Tell
 from veilfit.parties.notices import own_notice
 from veilfit.parties.study_file import StudyFile

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from veilfit.common.errors import ProtocolError
 from veilfit.data.table import SourceLost
-from veilfit.parties import record
+from veilfit.parties import history, record
 from veilfit.parties.about import expired_on
 from veilfit.parties.approval import (
     StudyOver,
@@ -259,7 +259,12 @@ class ServingSite:
     def _commit(self, reply: Reply) -> None:
         home, file, state = self._home, self._file, self._site.state
         with home.transaction():
-            require_approved(home, file.name)
+            terms = require_approved(home, file.name).terms
+            if reply.data and terms.result_only:
+                raise StudyOver("amended")
+            if reply.data and state.round == 1:
+                # Another study may have been answered since this one was approved.
+                history.require_no_site_exposed(home, file, terms.dataset)
             self._states.save(state)
             if reply.data:
                 costs = self._costs(reply.data, reply)

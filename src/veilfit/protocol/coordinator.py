@@ -11,6 +11,7 @@ from veilfit.common import codec
 from veilfit.common.errors import PlanError, ProtocolError
 from veilfit.protocol import envelope, handshake, segments, software
 from veilfit.protocol.agenda import Agenda
+from veilfit.protocol.earlier import Opened
 from veilfit.protocol.envelope import BadEnvelope, Envelope, Signer
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.handshake import LeadKeys
@@ -68,6 +69,7 @@ class CoordinatorState(msgspec.Struct, frozen=True):
     sealed_total: bytes = b""
     lengths: list[int] = []
     result_json: bytes | None = None
+    opened: Opened = Opened()
 
 
 class Coordinator:
@@ -264,7 +266,7 @@ class Coordinator:
         self._ask({EVERYONE: Ask(totals=shared)})
 
     def _ask(self, asks: dict[int, Ask]) -> None:
-        round = self.state.round + 1
+        round, self.state = self.state.round + 1, replace(self.state, opened=self.gate.opened)
         asks = {recipient: replace(ask, software=software.OWN) for recipient, ask in asks.items()}
         if self.gate.waiting:
             self._send(dict(asks), round, Tally.__name__)

@@ -28,6 +28,8 @@ from veilfit.privacy.overlap import (
 from veilfit.privacy.rules import GateCounts, require_usable_rows
 from veilfit.protocol import segments
 from veilfit.protocol.cohort_counts import CohortTotals
+from veilfit.protocol.comparisons import Comparisons, Verdict
+from veilfit.protocol.earlier import Opened
 from veilfit.protocol.messages import Tally
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import Study
@@ -55,7 +57,7 @@ class Step(enum.Enum):
 
 def most_rounds(study: Study) -> dict[Step, int]:
     """How often each step may be taken."""
-    passes = {Step.DIFFERENCES: MOST_PASSES} if any(Gate.replay(study).pairs.values()) else {}
+    passes = {Step.DIFFERENCES: MOST_PASSES} if Gate.replay(study).compares else {}
     return {Step.SITES: 1, **passes, Step.COUNTS: 1}
 
 
@@ -65,6 +67,8 @@ class Gate:
     # The analyses that the next round counts for. The gate is over when there are none.
     waiting: list[int]
     cohort: CohortTotals
+    # With earlier studies, by analysis.
+    comparisons: dict[int, Comparisons]
     step: Step = Step.SITES
     # Each round's totals, by analysis: all that a party stores.
     totals: list[dict[int, bytes]] = field(default_factory=list)
@@ -81,7 +85,9 @@ class Gate:
     def replay(cls, study: Study, totals: Sequence[dict[int, bytes]] = ()) -> "Gate":
         gated = [index for index, model in enumerate(study.models) if model.gated]
         exempt = {index: None for index, model in enumerate(study.models) if not model.gated}
-        gate = cls(study, gated, CohortTotals(study.cohort_counts), passed=dict(exempt))
+        comparisons = {index: Comparisons(study, index) for index in gated}
+        cohort = CohortTotals(study.cohort_counts)
+        gate = cls(study, gated, cohort, comparisons, passed=dict(exempt))
         for opened in totals:
             gate = gate._judge(opened)
         return gate
@@ -109,6 +115,19 @@ class Gate:
                 levels = (RowSet(i, number) for number in models[i].level_sets)
                 found[j] += [SubsetAndLevel(RowSet(j, 0), level) for level in levels]
         return found
+
+    @property
+    def compares(self) -> bool:
+        return any(self.pairs[i] or len(self.comparisons[i]) for i in self.waiting)
+
+    @cached_property
+    def opened(self) -> Opened:
+        """With what its next round asks, if it has one."""
+        counted = self.waiting if self.step is Step.COUNTS else []
+        if Step.COUNTS in self.steps:
+            counted = [index for index in self.totals[-1] if index != COHORT]
+        rows = {index: counts.rows for index, counts in self.passed.items() if counts}
+        return Opened.of(counted, rows, self.passes if counted else [])
 
     def _across_subsets(self, analysis: int) -> list[Pair]:
         """Its pairs whose two analyses have different subsets."""
@@ -154,7 +173,8 @@ class Gate:
         for index in self.waiting:
             by_subset = Flags().pack(rows.differ_by_subset(self._across_subsets(index)))
             counts = fixed.encode_integers([len(rows[index]) > 0, *people[index]])
-            found.append(np.concatenate([counts, by_subset]))
+            with_earlier = self.comparisons[index].at_site(rows)
+            found.append(np.concatenate([counts, by_subset, with_earlier]))
         return found, []
 
     def _last_counts(self, rows: SiteRows) -> tuple[list[Slots], list[str]]:
@@ -194,7 +214,12 @@ class Gate:
     def _judge_rows(self, totals: dict[int, Slots]) -> "Gate":
         rules, sites, refused = self.study.plan.rules, dict(self.sites), dict(self.refused)
         close: list[Pair] = []
+        verdicts: dict[int, Verdict] = {}
         for analysis, total in totals.items():
+            if self.step is Step.DIFFERENCES and (extra := len(self.comparisons[analysis])):
+                if verdict := self.comparisons[analysis].judge(total[-extra:]):
+                    verdicts[analysis] = verdict
+                total = total[:-extra]
             counts = fixed.decode_counts(total)
             sites[analysis] = int(counts[0])
             if self.step is Step.DIFFERENCES:
@@ -216,11 +241,14 @@ class Gate:
                     f"by fewer than min_cell = {rules.min_cell} people, and leaving those out only "
                     "makes other such differences. Use fewer columns that miss a few values."
                 )
+        refused = {i: AnalysisRefused(v.reason) for i, v in verdicts.items() if v.final} | refused
         close = [pair for pair in close if not any(own.analysis in refused for own in pair)]
+        if not close:
+            refused = {i: AnalysisRefused(v.reason) for i, v in verdicts.items()} | refused
         waiting = [analysis for analysis in totals if analysis not in refused]
         passes = [*self.passes, close] if close else self.passes
         gate = replace(self, waiting=waiting, sites=sites, refused=refused, passes=passes)
-        compares = close or (self.step is Step.SITES and any(gate.pairs.values()))
+        compares = close or (self.step is Step.SITES and gate.compares)
         return replace(gate, step=Step.DIFFERENCES if compares else Step.COUNTS)
 
     def _require_rows(self, analysis: int, sites: int) -> None:

@@ -9,8 +9,10 @@ import numpy as np
 from veilfit.common.arrays import Bools, Floats, Ints
 from veilfit.data import cells
 from veilfit.data.cohort import SiteCohort, values
+from veilfit.data.hashing import EXACT_BELOW
+from veilfit.data.large import Streamed
 from veilfit.data.plausible import require_plausible
-from veilfit.data.subset import by_position, without_rows
+from veilfit.data.subset import by_position, changed, without_rows
 from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED, Dictionary
 from veilfit.plan.syntax import column
@@ -20,16 +22,22 @@ from veilfit.protocol.cohort_counts import SiteCounts
 from veilfit.protocol.study import Study
 from veilfit.sums.chunks import Prepared
 
+# A column by which an amendment and its earlier studies know a row, whatever each leaves out.
+_ROW_KEY = "(row key)"
+
 
 class SiteRows:
     """Making one checks the table against every analysis. It is indexed by analysis."""
 
-    def __init__(self, study: Study, table: Table) -> None:
+    def __init__(self, study: Study, table: Table, amended: bool = False) -> None:
+        """`amended` is for the rows of an earlier study, as an amendment is compared with them."""
         self._study = study
+        table = _with_row_keys(table) if study.compared else table
         plan, counts = study.plan, study.cohort_counts
         cohort = SiteCohort(plan, table, (name for model in study.models for name in model.columns))
         compares = sum(model.gated for model in study.models) > 1 or any(counts.twins)
         compares |= any(model.compares_own_rows or model.nested_sets for model in study.models)
+        compares |= amended or bool(study.compared)
         self._prepared = []
         for keys, model in zip(plan.analysis, study.models, strict=True):
             own = cohort.rows_of(keys)
@@ -38,10 +46,15 @@ class SiteRows:
         self.cohort = SiteCounts(counts, cohort)
         # Positions are those in the table of eligible rows.
         if compares:
-            self._table = cohort.eligible
+            self._table, self._everyone = cohort.eligible, cohort.everyone
         # By analysis: the positions in the table of the rows that it could use, but leaves out.
         self._dropped: dict[int, Ints] = defaultdict(lambda: np.arange(0))
         self._passes = 0
+        # By fingerprint, for the earlier studies in which this site was asked for counts.
+        self.earlier: dict[str, SiteRows] = {}
+        for old in study.answered_by(table.site):
+            self.earlier[old.name] = SiteRows(old.study, table, amended=True)
+            self.earlier[old.name].make_common(old.account.opened.pairs)
 
     def __getitem__(self, analysis: int) -> Prepared:
         return self._prepared[analysis]
@@ -65,6 +78,41 @@ class SiteRows:
             apart = by_position(self._table, partial(_apart, twins, plan.columns))
             found.append(min(self._people(used[apart[used]], cluster), plan.rules.min_cell))
         return found
+
+    def numbered(self, row_set: RowSet) -> Ints:
+        """Its rows, by numbers that are the same in an amendment and its earlier studies."""
+        if row_set.number == UNDECIDED:
+            return np.asarray(self._eligible_numbers[np.isnan(self._subsets[row_set.analysis])])
+        return self._eligible_numbers[self._used_rows(row_set.analysis)[row_set.number]]
+
+    def people_among(self, numbers: Ints, analysis: int) -> int:
+        if not (len(numbers) and (name := self._study.plan.analysis[analysis].person_column)):
+            return len(numbers)
+        declared = self._study.plan.columns.get(name, UNDECLARED)
+        people = self._by_number(cells.identifiers(self._everyone.gathering([]), name, declared))
+        return len(np.unique(people[numbers], equal_nan=False))
+
+    def values_of(self, name: str) -> Floats:
+        """A column, by those numbers."""
+        read = partial(values, column(name), self._study.plan.columns)
+        return self._by_number(by_position(self._everyone.gathering([]), read))
+
+    def _by_number(self, of_everyone: Floats) -> Floats:
+        return of_everyone[np.argsort(self._all_keys, kind="stable")]
+
+    @cached_property
+    def _all_keys(self) -> Ints:
+        return by_position(self._everyone, _row_keys)
+
+    @cached_property
+    def _eligible_numbers(self) -> Ints:
+        """A row's number is the rank of its key. Equal rows of a database share a key."""
+        keys = by_position(self._table, _row_keys)
+        order = np.argsort(keys, kind="stable")
+        repeat = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+        numbers = np.empty(len(keys), np.int64)
+        numbers[order] = np.searchsorted(np.sort(self._all_keys), keys[order]) + repeat
+        return numbers
 
     def _people(self, rows: Ints, cluster: str | None) -> int:
         return len(np.unique(self._clusters[cluster][rows], equal_nan=False) if cluster else rows)
@@ -147,6 +195,20 @@ class SiteRows:
             name: cells.identifiers(self._table, name, plan.columns.get(name, UNDECLARED))
             for name in filter(None, names)
         }
+
+
+def _with_row_keys(table: Table) -> Table:
+    def keyed(chunk: Table) -> Table:
+        keys = table.sort_keys(chunk) if isinstance(table, Streamed) else np.arange(chunk.row_count)
+        frame = chunk.frame.copy(deep=False)
+        frame[_ROW_KEY] = (keys % EXACT_BELOW).astype(np.int64)
+        return chunk.with_frame(frame)
+
+    return changed(table, keyed)
+
+
+def _row_keys(chunk: Table) -> Ints:
+    return chunk.frame[_ROW_KEY].to_numpy(np.int64)
 
 
 def _apart(twins: Twins, dictionary: Dictionary, table: Table) -> Bools:

@@ -14,6 +14,7 @@ from veilfit.common import codec
 from veilfit.data.table import Table
 from veilfit.protocol import envelope, handshake, replay, software
 from veilfit.protocol.agenda import Agenda
+from veilfit.protocol.earlier import Opened
 from veilfit.protocol.envelope import BadEnvelope, Envelope, Signer
 from veilfit.protocol.gate import Gate
 from veilfit.protocol.handshake import SiteKeys
@@ -72,6 +73,7 @@ class SiteState(msgspec.Struct, frozen=True):
     totals_owed: list[int] = []
     unfollowed: list[int] = []
     result_json: bytes | None = None
+    opened: Opened = Opened()
 
 
 @dataclass
@@ -176,7 +178,7 @@ class Site:
 
     def _contribute(self, ask: Ask, round: int) -> tuple[SiteState, Reply]:
         state, gate = self._take_news(ask) if round > 1 else (self._take_keys(ask), self.gate)
-        state = replace(state, round=round, share_owed=0)
+        state = replace(state, round=round, share_owed=0, opened=gate.opened)
         self.rows.make_common(gate.passes)
         state, reply = self._tally(state, gate) if gate.waiting else self._answer(state, gate, ask)
         self.gate = gate
@@ -189,7 +191,8 @@ class Site:
         replay.require_result(
             self.derive(gate, state.totals), outcome.result_json, state.unfollowed
         )
-        return replace(state, keys=SiteKeys(), share_owed=0, result_json=outcome.result_json)
+        state = replace(state, keys=SiteKeys(), share_owed=0, opened=gate.opened)
+        return replace(state, result_json=outcome.result_json)
 
     def _take_keys(self, ask: Ask) -> SiteState:
         self._lead_software = ask.software

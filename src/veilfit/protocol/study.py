@@ -3,17 +3,21 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from veilfit.common.errors import PlanError
+from veilfit.common.errors import PlanError, listing
 from veilfit.plan.cohort import with_derived_columns
 from veilfit.plan.keys import blamed_on
 from veilfit.plan.schema import Plan
+from veilfit.privacy.rosters import exposed_sites
 from veilfit.privacy.rules import require_sites
 from veilfit.protocol.cohort_counts import CohortCounts
+from veilfit.protocol.earlier import MOST_EARLIER, Earlier, Member
 from veilfit.protocol.identity import public_key
 from veilfit.sealing import scheme_named
 from veilfit.sealing.fixed import MAX_SITES
@@ -28,18 +32,15 @@ LEAD = 0
 EVERYONE = -1
 
 
-class _Member(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    key: str
-
-
-class _Document(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class _Document(msgspec.Struct, forbid_unknown_fields=True, kw_only=True, omit_defaults=True):
     format: int
     revision: int = 0
     nonce: str
     lead: str
-    sites: list[_Member]
+    sites: list[Member]
     plan: dict[str, Any]
+    # Of an amendment: every study of its line so far, oldest first.
+    earlier: list[Earlier] = []
 
 
 class StudyRecord:
@@ -63,6 +64,7 @@ class StudyRecord:
         self.fingerprint = hashlib.sha256(canonical.encode()).digest()
         self.revision = parts.revision
         self.raw_plan = parts.plan
+        self.members, self.earlier = parts.sites, parts.earlier
         self.site_names = [site.name for site in parts.sites]
         self.sites = range(1, len(parts.sites) + 1)
         self.keys = [parts.lead, *(site.key for site in parts.sites)]
@@ -121,6 +123,27 @@ class Study(StudyRecord):
                 model.set_roster(self.site_names)
                 model.check_roster(len(self.sites))
         self.cohort_counts = CohortCounts(self.plan, self.models)
+        self.compared = list(self._with_open_totals(catalogue))
+        self._check_earlier_rosters()
+
+    @cached_property
+    def exact_columns(self) -> set[str]:
+        """Those of the sites' own columns on which exact totals depend."""
+        pairs, cohort = zip(self.plan.analysis, self.models, strict=True), self.cohort_counts.cohort
+        behind = (cohort.columns_behind(keys, m.columns) for keys, m in pairs if m.gated)
+        return {source for names in behind for source in cohort.sources(names)}
+
+    @cached_property
+    def exposed_by_roster(self) -> list[str]:
+        """The sites whose own sums are this study's totals less earlier ones."""
+        rosters = [*(old.account.sites for old in self.compared), self.members]
+        names = {site.key: site.name for roster in rosters for site in roster}
+        return [names[key] for key in exposed_sites([[s.key for s in own] for own in rosters])]
+
+    def answered_by(self, site: str) -> list["EarlierStudy"]:
+        """The compared studies that asked this site for counts."""
+        counted = [old for old in self.compared if old.account.opened.counted]
+        return [o for o in counted if self.keys[1 + self.site_names.index(site)] not in o.added]
 
     def of_analysis(self, index: int | None) -> str:
         """For a sentence about a round. Another party may have given the index."""
@@ -129,7 +152,12 @@ class Study(StudyRecord):
 
     @classmethod
     def create(
-        cls, plan: Plan, lead: str, sites: Mapping[str, str], catalogue: Catalogue
+        cls,
+        plan: Plan,
+        lead: str,
+        sites: Mapping[str, str],
+        catalogue: Catalogue,
+        earlier: Sequence[Earlier] = (),
     ) -> "Study":
         """`lead` and the values of `sites` are public keys."""
         document = _Document(
@@ -137,8 +165,9 @@ class Study(StudyRecord):
             revision=REVISION,
             nonce=secrets.token_hex(16),
             lead=lead,
-            sites=[_Member(name, key) for name, key in sites.items()],
+            sites=[Member(name, key) for name, key in sites.items()],
             plan=with_derived_columns(plan).document(),
+            earlier=list(earlier),
         )
         return cls(msgspec.to_builtins(document), catalogue)
 
@@ -150,3 +179,63 @@ class Study(StudyRecord):
         # The lead may also be a site; the promise allows for sites that help it.
         if len(set(self.keys[1:])) < count or len(set(self.site_names)) < count:
             raise PlanError("Two sites on the roster share a name or a key. Each needs its own.")
+
+    def _with_open_totals(self, catalogue: Catalogue) -> Iterator["EarlierStudy"]:
+        """The earlier studies that may have opened exact totals of this one's columns."""
+        if len(self.earlier) > MOST_EARLIER:
+            raise PlanError(f"A study may be amended {MOST_EARLIER} times. Create a new one.")
+        for account in self.earlier:
+            if account.has_exact_totals and self.exact_columns:
+                before = self._rebuilt(account, catalogue)
+                if before.exact_columns & self.exact_columns:
+                    ours = set(self.keys[1:])
+                    yield EarlierStudy(account, before, account.keys - ours, ours - account.keys)
+
+    def _rebuilt(self, account: Earlier, catalogue: Catalogue) -> "Study":
+        """Only to find its rows, on which neither its scheme nor its rules bear."""
+        lenient = {"allow_site_results": True, "allow_subsets": True}
+        document = _Document(
+            format=FORMAT,
+            revision=REVISION,
+            nonce="",
+            lead=self.keys[LEAD],
+            sites=account.sites,
+            plan=account.plan | {"scheme": "masks", "rules": lenient},
+        )
+        try:
+            before = Study(msgspec.to_builtins(document), catalogue)
+        except PlanError as error:
+            raise PlanError(
+                f"Study {account.fingerprint[:8]} has opened totals, and its rows cannot be "
+                f"compared with an amendment's, since its plan does not work here. {error}"
+            ) from None
+        counts = {i: len(model.summed_columns) for i, model in enumerate(before.models)}
+        if not account.opened.fits({i: n for i, n in counts.items() if before.models[i].gated}):
+            raise PlanError("The amendment is damaged. Ask the lead to make it again.")
+        return before
+
+    def _check_earlier_rosters(self) -> None:
+        if self.compared and self.exposed_by_roster and not self.plan.rules.allow_site_results:
+            raise PlanError(
+                f"Totals of the same columns may already be open from {listing(self.compared)}. "
+                "With this roster, subtraction would show the own sums of "
+                f"{listing(list(map(repr, self.exposed_by_roster)))}. A site with a new key counts "
+                "as dropped and added. Keep the roster, or change three sites or more. Or set "
+                "allow_site_results = true under [rules], if those sites agree."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierStudy:
+    account: Earlier
+    study: Study
+    # By their keys, the sites that only it has, and those that only the amendment has.
+    dropped: set[str]
+    added: set[str]
+
+    @property
+    def name(self) -> str:
+        return self.account.fingerprint
+
+    def __str__(self) -> str:
+        return f"study {self.name[:8]}"

@@ -10,7 +10,9 @@ import msgspec
 from veilfit.store.home import Home
 
 # Only the first can change. The last is found in old stores, where changed data ended a study.
-Status = Literal["approved", "finished", "revoked", "cancelled", "expired", "outdated", "ended"]
+Status = Literal[
+    "approved", "finished", "revoked", "cancelled", "amended", "expired", "outdated", "ended"
+]
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -25,6 +27,8 @@ class Terms(msgspec.Struct, frozen=True):
     content: str | None
     # The table or sheet that the map file names. Others in the same place may hold other people.
     table: str | None = None
+    # Once an amendment is approved, a study stays open only for a result that is on its way.
+    result_only: bool = False
 
 
 class Section(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ still spend, so that no later one can leave it short. Call what writes inside a 
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR, Context
 
 from veilfit.common.errors import VeilfitError
@@ -76,6 +76,10 @@ class Account:
     def exact(self) -> list[Line]:
         """The analyses that no epsilon covers."""
         return [line for line in self.lines if line.planned is None and line.answered]
+
+    def after_closing(self, studies: Sequence[str]) -> "Account":
+        lines = [replace(o, running=False) if o.study in studies else o for o in self.lines]
+        return replace(self, lines=lines)
 
     def left(self, after: float = 0.0) -> float:
         taken = self.spent + self.held + after
