@@ -206,7 +206,8 @@ def amend(group, text=None, *more, status=0):
 
 
 def approve_as_before(group, sites=SITES, status=0):
-    return [group.do(s, "site", "approve", group.study, "--yes", status=status) for s in sites][0]
+    ran = [group.do(s, "site", "approve", group.study, "--yes", status=status) for s in sites]
+    return ran[0]
 
 
 def with_four(group, trips):
@@ -346,7 +347,7 @@ def test_a_streamed_database_is_compared_row_by_row(group):
     url = f"sqlite:///{group.folder / 's1.db'}"
     group.do("s1", "site", "approve", group.study, url, "--map", mapping, "--yes")
     group.finish()
-    amend(group, FILLED + linear("time ~ x + w_filled") + linear("time ~ x + w", "gap"))
+    amend(group, linear("time ~ x + z") + linear("time ~ x + w", "gap"))
     approve_as_before(group)
     while (ran := group.visit("lead")).status == WAITING:
         for site in SITES:

@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from bs4 import BeautifulSoup
 from parties.consortium import COX, MASKS, SITES, WAITING
 from support import cohort
 
@@ -22,7 +23,8 @@ def test_the_page_says_who_what_and_what_is_not_protected(group):
         f"'s2': {group.keys['s2']}",
         fingerprint,
         "Columns used (4): 'time', 'event', 'x', 'z'.",
-        "uses 40 rows. It takes about",
+        "'fit' studies how the time to an event (time and event) depends on x and z (Cox",
+        "It uses 40 rows of yours. - formula: Surv(time, event) ~ x + z",
         "its gradient and its Hessian",
         "WEAKER THAN THE DEFAULT: - min_cell = 2 (default 5)",
         "can steer an honest lead's queries",
@@ -32,12 +34,42 @@ def test_the_page_says_who_what_and_what_is_not_protected(group):
     group.approve("s1").says("No rule is weaker")
 
 
+def test_the_page_can_be_forwarded_and_writing_it_approves_nothing(group):
+    derived = 'ifelse(x > 0, "<b>high</b>", "low")'
+    about = '[about]\npurpose = "Why"\ncontact = "Who"\n'
+    columns = '[columns]\nz = { label = "Dose", unit = "mg", bounds = [-9, 9] }\n'
+    formula = "Surv(time, event) ~ band + z" + " " * 700 + "+ I(w > 1)"
+    plan = COX.replace("Surv(time, event) ~ x + z", formula)
+    group.create(f"{about}{columns}[derive]\nband = '{derived}'\n{plan}")
+    asking, path = ("site", "approve", group.study, group.data("s0")), group.folder / "ask.html"
+    group.do("s0", *asking, "--page", path).says("Nothing was approved")
+    assert not group.log("s0") and not list(group.mailbox.iterdir())
+    page = BeautifulSoup(path.read_text("utf-8"), "html.parser")
+    assert [heading.text for heading in page("h3")][:9] == [
+        "Who asks, and why",
+        "Which columns",
+        "What leaves your site",
+        "What could be learned",
+        "What it takes",
+        "The dictionary",
+        "Derived columns and eligibility",
+        "The analyses",
+        "Privacy budget",
+    ]
+    for said in (derived, formula, "(Dose): a number from -9 to 9, in mg", " MB ", "its Hessian"):
+        assert said in page.text
+    assert not page("b") and "Hessian" not in page.text.partition("In full")[0]
+    group.do("s0", *asking, "--page", path)
+    group.do("s0", *asking, "--page", path, "--yes", status=2)
+    group.do("s0", *asking, "--page", group.data("s0"), status=2).says("ends in .html")
+
+
 def test_text_from_the_plan_cannot_move_the_cursor_or_forge_a_line(group):
     trick = r"\u001b[2J\u009b1A\r\u202e\u2028" + " " * 150 + r"\nRules\n" + "宽" * 5000
     group.create(f'title = "{trick}"\n' + COX.replace("fit", r"\u001b[1A\b[red]"))
     lines = group.approve("s0").out.split("\n")
     assert all(line.isprintable() for line in lines)
-    assert lines.count("Rules") == 1 and len(lines) < 90
+    assert lines.count("Rules") == 1 and len(lines) < 110
     assert sum(line.startswith("  Title") for line in lines) == 1
     assert not any("宽" in line[:6] for line in lines)
 

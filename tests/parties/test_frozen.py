@@ -149,6 +149,8 @@ def test_a_plan_that_is_refused_today_is_named_and_can_be_mended(half_run):
     saved.write_text(saved.read_text().replace("min_sites = 2", ""))
     half_run.do("lead", *amend, saved, *where, "--drop", "nobody", status=2).says("'s0', 's1'")
     roster = "--drop", "s1", "--site", f"own={half_run.keys['lead']}"
+    half_run.do("lead", *amend, saved, *where, *roster, status=2).says("own sums of 's1', 'own'")
+    saved.write_text(saved.read_text().replace("[rules]", "[rules]\nallow_site_results = true"))
     half_run.do("lead", *amend, saved, *where, *roster)
     assert read_study(new).study.site_names == ["s0", "s2", "own"]
 

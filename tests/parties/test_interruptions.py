@@ -13,6 +13,7 @@ from support import cohort
 import veilfit
 from veilfit.parties.site import serving
 from veilfit.parties.study_file import read_study
+from veilfit.protocol import envelope
 from veilfit.store.home import Home
 
 LOGISTIC = MASKS + COX.replace("cox", "logistic").replace("Surv(time, event)", "event")
@@ -33,7 +34,8 @@ def test_changed_data_pauses_the_site_until_it_is_back(group):
     group.approve("s0", status=2).says("cannot change to other data")
     path.unlink()
     group.visit("s0", status=WAITING).says("Paused", "s0.csv")
-    assert group.log("s0") == logged
+    *before, notice = group.log("s0")
+    assert before == logged and notice["kind"] == "Notice"
     frame[::-1].assign(w=0).to_csv(path, index=False, lineterminator="\r\n")
     assert_alike(analyses := group.finish()["analyses"], group.rehearsed())
     assert analyses["fit"]["checked"]
@@ -81,11 +83,15 @@ def test_a_streamed_table_that_changes_under_an_answer_pauses_the_site(group, mo
         with Home(group.home("s0")) as home, serving(home, file, lambda *s: said.append(s)) as site:
             site.standing()
             db.execute("UPDATE cohort SET x = -x")
-            assert site.take([asked]) == [] and "'x' differ" in dict(said)["Paused"]
+            assert kinds(site.take([asked])) == ["Notice"] and "'x' differ" in dict(said)["Paused"]
             db.execute("UPDATE cohort SET x = -x")
-            assert len(site.take([])) == 1
+            assert kinds(site.take([])) == ["Notice", "Contribution"]
     fit = group.finish()["analyses"]["fit"]
     assert_alike(fit["coefficients"], group.rehearsed()["fit"]["coefficients"])
+
+
+def kinds(messages):
+    return [envelope.parse(data).header.kind for data in messages]
 
 
 def assert_alike(found, expected, place=""):

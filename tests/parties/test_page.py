@@ -139,4 +139,4 @@ def test_the_usual_number_of_rounds_is_near_the_real_one(group, name):
 
 def test_leave_to_name_sites_comes_first(group):
     page = page_of(group, [TABLE], rules={"allow_site_results": True})
-    assert page.index(SENTENCES["named"]) < page.index("The study")
+    assert page.index(SENTENCES["named"]) < page.index("Who asks")

@@ -93,7 +93,8 @@ def test_kills_change_nothing_and_draw_no_second_answer(group, seed):
         assert len(sent) == len(dict(sent)), f"{party} sent two messages for one step"
         if party != "lead":
             logged = [entry["sha256"] for entry in group.log(party) if entry["event"] == "sent"]
-            assert sorted(logged) == sorted(dict(sent).values())
+            # The last is its notice, which may have found the relay down.
+            assert sorted(dict(sent).values()) in (sorted(logged), sorted(logged[:-1]))
 
 
 @slow
@@ -132,4 +133,4 @@ def test_a_second_process_is_refused_and_revoking_stops_the_first(group):
     for party in ("s1", "s2", "lead"):
         group.visit(party, status=WAITING)
     assert group.printed("s0", first).says("was revoked").status == 2
-    assert [entry.get("kind") for entry in group.log("s0")] == [None, "Hello", None]
+    assert [entry.get("kind") for entry in group.log("s0")] == [None, "Hello", "Notice", None]

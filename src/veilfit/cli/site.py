@@ -43,14 +43,21 @@ def approve(
     mapping: Annotated[
         Path | None, typer.Option("--map", metavar="FILE", help="How to read DATA for the plan.")
     ] = None,
+    page: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Write the page to forward, and approve nothing."),
+    ] = None,
     mailbox: Address = None,
     ca: Ca = None,
 ) -> None:
     """Check your data, read what a study asks of it, and decide. Nothing is sent."""
-    from veilfit.parties import approval
+    from veilfit.parties import approval, record
     from veilfit.parties.study_file import find_study
+    from veilfit.report.steward import write_proposal
     from veilfit.store.home import Home
 
+    if page and yes:
+        raise VeilfitError("--page approves nothing. Give --page or --yes, not both.")
     with Home() as home:
         file, address = find_study(home, study), mailbox and settled(mailbox)
         try:
@@ -61,7 +68,11 @@ def approve(
             for problem in found.problems:
                 say("Problem", problem)
             raise
-        _print_page(proposal.page)
+        if page:
+            write_proposal(record.proposed(home, proposal), page)
+            show(f"Wrote {page}. Nothing was approved or sent.")
+            return
+        _print_page([section for section in proposal.page if section.kind != "whole"])
         if not (yes or _agrees()):
             raise VeilfitError("Not approved, and nothing was sent. To approve, answer yes.")
         approval.approve(home, proposal)

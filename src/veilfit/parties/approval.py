@@ -16,7 +16,7 @@ from veilfit.parties.about import expired_on, require_unexpired
 from veilfit.parties.budget import dataset_name
 from veilfit.parties.carrier import Route, waiting_in
 from veilfit.parties.notices import give_notice
-from veilfit.parties.page import approval_page
+from veilfit.parties.page import Facts, approval_page
 from veilfit.parties.person import require_same_person
 from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.privacy.bounds import clipping_problems
@@ -126,8 +126,15 @@ def propose(
     ledger.require_room(account, [model.spend for model in study.models])
     require_same_person(account, study.plan, table)
     aliases = [name for name in known if name != terms.dataset]
-    page = approval_page(study, key, terms, checked, account, aliases)
+    unrelated = list(history.unrelated(home, file, terms.dataset))
+    amended = (pasts[-1], _whole_page(home, pasts[-1].file.name)) if pasts else None
+    page = approval_page(Facts(study, key, terms, checked, account, aliases, unrelated, amended))
     return Proposal(file, approval, page, account.person)
+
+
+def _whole_page(home: Home, study: str) -> list[Section]:
+    page = approvals.page(home, study)
+    return [section for section in page if section.kind == "whole"] or page
 
 
 def require_open_to_approval(home: Home, file: StudyFile) -> None:

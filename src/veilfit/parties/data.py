@@ -71,7 +71,7 @@ def columns_used(study: Study) -> list[str]:
 
 def read(study: Study, key: str, data: str, mapping: str | None) -> tuple[Table, bytes]:
     """The table of the site with this key, and the digest of the columns that the study uses."""
-    name = study.site_names[study.site_number(key) - 1]
+    name = study.site_name(key)
     table = read_table(study, name, data, Path(mapping) if mapping else None)
     return table, digest_of(table, columns_needed(study, name))
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from veilfit.common.errors import listing
-from veilfit.parties.approval import find_approval
+from veilfit.parties.approval import Proposal, find_approval
 from veilfit.parties.study_file import StudyFile
 from veilfit.protocol import envelope
 from veilfit.protocol.site import Reply
@@ -84,15 +84,22 @@ def verify(home: Home) -> dict[str, Any]:
     return {"entries": count, "head": head}
 
 
+def proposed(home: Home, proposal: Proposal) -> dict[str, Any]:
+    """The page of a study that awaits a decision, as plain data."""
+    return _heading(home, proposal.file) | {"page": msgspec.to_builtins(proposal.page)}
+
+
 def stewards_copy(home: Home, file: StudyFile) -> dict[str, Any]:
     """The approval page and the verified log of one study, as plain data."""
-    status, study = find_approval(home, file.name).status, file.record
     return {
-        "title": study.raw_plan.get("title") or "Untitled study",
-        "fingerprint": file.name,
-        "site": study.site_names[study.site_number(home.identity().public) - 1],
-        "status": status,
+        "status": find_approval(home, file.name).status,
+        **_heading(home, file),
         "chain": verify(home),
         "page": msgspec.to_builtins(approvals.page(home, file.name)),
         "log": log.entries(home, file.name),
     }
+
+
+def _heading(home: Home, file: StudyFile) -> dict[str, str]:
+    site = file.record.site_name(home.identity().public)
+    return {"title": file.title, "fingerprint": file.name, "site": site}

@@ -47,6 +47,10 @@ class StudyFile:
         """What stores call the study."""
         return self.record.fingerprint.hex()
 
+    @property
+    def title(self) -> str:
+        return str(self.record.raw_plan.get("title") or "Untitled study")
+
     def keep(self, home: Home) -> None:
         home.sql("INSERT OR REPLACE INTO files VALUES (?, ?)", self.name, self.text)
 

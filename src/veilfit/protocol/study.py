@@ -97,6 +97,9 @@ class StudyRecord:
             raise PlanError("This key is no site's in the study. Send the lead your `veilfit key`.")
         return self.keys.index(key, 1)
 
+    def site_name(self, key: str) -> str:
+        return self.site_names[self.site_number(key) - 1]
+
 
 class Study(StudyRecord):
     """A study of this revision, with the checked plan, the scheme and the models that run it."""

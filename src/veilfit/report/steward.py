@@ -1,6 +1,6 @@
-"""The steward's copy: what a site approved and what left it, as a page for an ethics board."""
+"""A steward's pages: a study to decide on, and the record of what was approved and what left."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,35 @@ from veilfit.report.files import prepare_folder
 from veilfit.report.html import render_page
 from veilfit.report.writing import write_whole, writing
 
+_MARK = b"Study fingerprint:"
+
+
+def sections(page: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For sections.html: each with its lines in runs of bullets and of paragraphs."""
+    return [
+        {**part, "runs": [(bullets, list(run)) for bullets, run in groupby(part["lines"], _bullet)]}
+        for part in page
+    ]
+
+
+def steward_page(record: Mapping[str, Any]) -> str:
+    """`record` has title, fingerprint, site and page; once approved, status, log and chain too."""
+    sizes = [entry["bytes"] for entry in record.get("log", ()) if entry["event"] == "sent"]
+    sent = f"Messages logged: {len(sizes):,}, of {sum(sizes):,} bytes in all. Times are in UTC."
+    page = sections(record["page"])
+    return render_page("steward.html", title=record["title"], record=record, page=page, sent=sent)
+
+
+def write_proposal(record: Mapping[str, Any], path: Path) -> None:
+    with writing(path):
+        if path.suffix.lower() not in (".html", ".htm") or (
+            path.exists() and _MARK not in path.read_bytes()
+        ):
+            raise VeilfitError(f"Give --page a new name that ends in .html, and not {path}.")
+    write_whole(path, steward_page(record))
+
 
 def write_copy(record: Mapping[str, Any], folder: Path) -> Path:
-    """`record` has title, fingerprint, site, status, page, log and chain, as plain data."""
-    page = [
-        (
-            part["heading"],
-            [(bullets, list(run)) for bullets, run in groupby(part["lines"], _bullet)],
-        )
-        for part in record["page"]
-    ]
-    sizes = [entry["bytes"] for entry in record["log"] if entry["event"] == "sent"]
-    sent = f"Messages logged: {len(sizes):,}, of {sum(sizes):,} bytes in all. Times are in UTC."
-    title = record["title"] or "Untitled study"
     prepare_folder(folder)
     path = folder / "steward.html"
     with writing(path):
@@ -31,7 +47,7 @@ def write_copy(record: Mapping[str, Any], folder: Path) -> Path:
                 f"{path} is the record of another study, which this would replace. Give --out "
                 "another folder."
             )
-    write_whole(path, render_page("steward.html", title=title, record=record, page=page, sent=sent))
+    write_whole(path, steward_page(record))
     return path
 
 

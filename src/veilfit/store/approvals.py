@@ -36,6 +36,8 @@ class Section(msgspec.Struct, frozen=True):
 
     heading: str
     lines: list[str]
+    # A detail is for those who want it. After an amendment's changes comes its whole page.
+    kind: Literal["plain", "warning", "detail", "whole", "fingerprint"] = "plain"
 
 
 @dataclass(frozen=True)
