@@ -156,7 +156,7 @@ def test_a_path_used_again_for_another_data_set_does_not_spend_the_first_budget(
     group.create(MASKS + COX)
     group.approve("s0", "--dataset", "other")
     group.do("s0", "site", "run", first, "--once", status=WAITING).says("Paused")
-    assert not any(entry["event"] == "sent" for entry in group.log("s0"))
+    assert [entry["kind"] for entry in group.log("s0") if entry["event"] == "sent"] == ["Notice"]
 
 
 def test_a_study_as_large_as_the_room_that_is_shown_fits():

@@ -130,7 +130,8 @@ def test_a_second_process_is_refused_and_revoking_stops_the_first(group):
     wait_until(lambda: "Waiting" in group.printed("s0").err)
     group.visit("s0", status=2).says("already running")
     group.do("s0", "site", "revoke", group.study)
-    for party in ("s1", "s2", "lead"):
+    for party in ("s1", "s2"):
         group.visit(party, status=WAITING)
+    group.visit("lead", status=2).says("'s0' has withdrawn")
     assert group.printed("s0", first).says("was revoked").status == 2
     assert [entry.get("kind") for entry in group.log("s0")] == [None, "Hello", "Notice", None]

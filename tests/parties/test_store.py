@@ -6,7 +6,7 @@ import os
 import stat
 
 import pytest
-from parties.consortium import COX, SITES
+from parties.consortium import COX, SITES, WAITING
 
 from veilfit.parties.study_file import read_study
 from veilfit.protocol.coordinator import CoordinatorState
@@ -61,7 +61,9 @@ def test_only_the_owner_can_read_a_home(group):
 def test_the_log_lists_exactly_what_left(group):
     group.begin(COX)
     left = {}
-    while group.visit("s0").status:
+    status = WAITING
+    while status:
+        status = group.visit("s0").status
         group.visit("s0")
         for path in group.mailbox.glob("*from-site1*"):
             left[hashlib.sha256(path.read_bytes()).hexdigest()] = path.stat().st_size

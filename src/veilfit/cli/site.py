@@ -1,4 +1,4 @@
-"""`veilfit site approve`, `run` and `revoke`: the steward's commands."""
+"""`veilfit site open`, `approve`, `run` and `revoke`: the steward's commands."""
 
 import sys
 from pathlib import Path
@@ -27,6 +27,34 @@ if TYPE_CHECKING:
     from veilfit.store.approvals import Section
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command("open")
+def open_pages(
+    study: Annotated[
+        str | None, typer.Argument(metavar="[STUDY]", help="A study to show first.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(metavar="P", min=0, max=65535, help="By default, any free one.")
+    ] = 0,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Only print the address.")
+    ] = False,
+) -> None:
+    """Do all of a steward's work in a browser on this machine."""
+    from veilfit.parties.study_file import find_study
+    from veilfit.store.home import Home
+    from veilfit.web import drafts, server
+
+    def on_ready(url: str) -> None:
+        print(url, flush=True)
+        say("Note", "Open that address, and share it with nobody. Leave this window open.")
+
+    with Home() as home:
+        if file := find_study(home, study) if study else None:
+            drafts.begin(home, file)
+    server.serve(home.folder, file.name if file else None, port, not no_browser, on_ready)
+    say("Stopped", "Nothing is lost. `veilfit site open` goes on from here.")
 
 
 @app.command()

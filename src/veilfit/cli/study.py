@@ -148,8 +148,7 @@ def status(
     with Home(reading=True) as home:
         file = find_study(home, study)
         found = lead.status(home, file)
-        all_told = not found.unaware or file.record.outdated
-        if not (found.finished and all_told):
+        if not (found.is_settled or (found.finished and file.record.outdated)):
             found = lead.status(home, file, _unread(home, file, lead_route(file, mailbox, ca)))
     if as_json:
         facts = dataclasses.asdict(found)
@@ -202,6 +201,7 @@ def delete(
 ) -> None:
     """Remove a study's messages from its mailbox, once every site has the result."""
     from veilfit.parties import lead
+    from veilfit.parties.about import expired_on
     from veilfit.parties.standings import keep_notices
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
@@ -210,10 +210,12 @@ def delete(
     with Home() as home:
         file = find_study(home, study)
         found, route = lead.status(home, file), lead_route(file, mailbox, ca)
-        has_notices = not (file.record.outdated or route.is_flower)
+        # After its last day a site takes a result, and answers nothing else.
+        lapsed = expired_on(file.record) and not found.finished
+        has_notices = not (file.record.outdated or route.is_flower or lapsed)
         if has_notices:
-            keep_notices(home, file, _unread(home, file, route))
-            found = lead.status(home, file)
+            keep_notices(home, file, unread := _unread(home, file, route))
+            found = lead.status(home, file, unread)
         command, news = ("run", "result") if found.finished else ("cancel", "cancel")
         if has_notices and found.unaware and not force:
             say(

@@ -14,7 +14,7 @@ def about_lines(plan: Plan) -> list[str]:
     lines = [f"{label}: {text!r}" for label, text in texts.items() if text]
     if lacking := [name for name in ("purpose", "contact", "ethics") if not getattr(given, name)]:
         words = [name.replace("ethics", "ethics approval") for name in lacking]
-        lines.append(f"The plan states no {' or '.join(words)}. You can ask the lead.")
+        lines.append(f"Not stated: {', '.join(words)}. You can ask the lead.")
     if given.expires:
         lines.append(f"Your site answers nothing after {given.expires} (UTC).")
     return lines

@@ -19,7 +19,6 @@ from veilfit.parties.notices import give_notice
 from veilfit.parties.page import Facts, approval_page
 from veilfit.parties.person import require_same_person
 from veilfit.parties.study_file import StudyFile, stored_study
-from veilfit.privacy.bounds import clipping_problems
 from veilfit.protocol.messages import Standing
 from veilfit.protocol.notices import is_leads_cancel
 from veilfit.protocol.site import SiteState, prepare
@@ -88,8 +87,7 @@ def propose(
         raise DataError("Give your data after the study: a file, or a database's URL.")
     map_path = str(mapping.absolute()) if mapping else None
     table, digest = site_data.read(study, key, data, map_path)
-    checked = checking.check(study.plan, study.models, table)
-    checked.problems += map(str, clipping_problems(study.plan, table))
+    checked = checking.check_for_approval(study, table)
     if checked.problems:
         raise DataProblems(checked.problems)
     if study.compared:
@@ -99,8 +97,7 @@ def propose(
     part = site_data.table_of(mapping)
     known = site_data.known_as(home, source, content, part)
     if dataset is None:
-        names = [kept.dataset] if kept else known
-        dataset = names[0] if names else read.dataset_name(data, mapping)
+        dataset = kept.dataset if kept else next(iter(known), read.dataset_name(data, mapping))
     terms = Terms(
         source,
         map_path,
@@ -117,7 +114,7 @@ def propose(
             f"The study's mailbox, {terms.mailbox!r:.200}, is no folder on this kind of machine. "
             "Give its path here with --mailbox."
         )
-    _check_mailbox(home, file, Route(terms.mailbox, ca))
+    check_mailbox(home, file, Route(terms.mailbox, ca))
     approval = Approval(file.name, "approved", terms, digest)
     _require_same_data(home, approval)
     account = ledger.account(home, terms.dataset, without=file.name)
@@ -130,6 +127,12 @@ def propose(
     amended = (pasts[-1], _whole_page(home, pasts[-1].file.name)) if pasts else None
     page = approval_page(Facts(study, key, terms, checked, account, aliases, unrelated, amended))
     return Proposal(file, approval, page, account.person)
+
+
+def usual_dataset(home: Home, data: str, mapping: Path | None) -> str:
+    """The name that `propose` gives the data of a first approval."""
+    place = read.storable(data), site_data.content_hash(data), site_data.table_of(mapping)
+    return next(iter(site_data.known_as(home, *place)), read.dataset_name(data, mapping))
 
 
 def _whole_page(home: Home, study: str) -> list[Section]:
@@ -179,7 +182,7 @@ def _replace_predecessors(home: Home, file: StudyFile) -> None:
             approvals.put(home, replace(past.approval, terms=terms))
 
 
-def _check_mailbox(home: Home, file: StudyFile, route: Route) -> None:
+def check_mailbox(home: Home, file: StudyFile, route: Route) -> None:
     """Checks the address and the certificate file, and contacts nobody.
 
     A folder can be read, so a cancel is found there. A relay is first asked by `site run`.

@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from veilfit.mailbox import open_mailbox
+import veilfit.mailbox
 from veilfit.mailbox.base import Mailbox, OnWait
 from veilfit.parties.study_file import StudyFile
 from veilfit.store.home import Home
@@ -19,7 +19,7 @@ class Route:
     def open(
         self, home: Home, file: StudyFile, party: int, on_wait: OnWait | None, patient: bool
     ) -> closing[Mailbox]:
-        mailbox = open_mailbox(
+        mailbox = veilfit.mailbox.open_mailbox(
             self.address,
             file.record,
             home.identity(),

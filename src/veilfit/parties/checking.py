@@ -23,6 +23,7 @@ from veilfit.plan.keys import blamed_on
 from veilfit.plan.schema import Plan
 from veilfit.plan.sources import with_sources
 from veilfit.privacy.bounds import clipping_problems
+from veilfit.protocol.study import Study
 from veilfit.sums import Model
 from veilfit.sums.chunks import Prepared
 
@@ -47,6 +48,12 @@ def check(plan: Plan, models: Sequence[Model[Any]], table: Table) -> Checked:
     for model in models:
         _check_one(plan, model, table, checked)
     return _without_repeats(checked)
+
+
+def check_for_approval(study: Study, table: Table) -> Checked:
+    checked = check(study.plan, study.models, table)
+    checked.problems += map(str, clipping_problems(study.plan, table))
+    return checked
 
 
 def check_draft(plan: Plan, table: Table) -> Checked:

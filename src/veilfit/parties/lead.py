@@ -80,6 +80,12 @@ class Status:
         over = self.finished or self.cancelled
         return [name for name, standing in self.sites.items() if over and standing in busy]
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether no site has anything more to say."""
+        over = self.finished or self.cancelled
+        return over and not self.unaware and SiteStanding.SILENT not in self.sites.values()
+
 
 def status(home: Home, file: StudyFile, unread: Sequence[bytes] = ()) -> Status:
     """`unread` is what lies in the mailbox. This works beside a running lead."""

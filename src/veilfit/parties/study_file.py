@@ -83,14 +83,18 @@ def stored_study(home: Home, start: str) -> StudyFile:
 def read_study(path: Path) -> StudyFile:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_STUDY_BYTES + 1)
-        if len(data) > MAX_STUDY_BYTES:
-            raise PlanError(f"{path} is over {MAX_STUDY_BYTES >> 20} MB, too large for a study.")
-        return parse_study(data.decode("utf-8-sig"), str(path))
+            return decode_study(file.read(MAX_STUDY_BYTES + 1), str(path))
     except OSError as error:
         raise PlanError(f"Cannot read the study {path}: {error.strerror}.") from None
+
+
+def decode_study(data: bytes, source: str) -> StudyFile:
+    if len(data) > MAX_STUDY_BYTES:
+        raise PlanError(f"{source} is over {MAX_STUDY_BYTES >> 20} MB, too large for a study.")
+    try:
+        return parse_study(data.decode("utf-8-sig"), source)
     except UnicodeDecodeError:
-        raise PlanError(f"{path} is not UTF-8 text, as a study file is. {_AGAIN}") from None
+        raise PlanError(f"{source} is not UTF-8 text, as a study file is. {_AGAIN}") from None
 
 
 def parse_study(text: str, source: str = "The stored study") -> StudyFile:

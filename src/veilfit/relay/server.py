@@ -39,7 +39,7 @@ class Server(uvicorn.Server):
 
     def serve_on(self, host: str, port: int, on_ready: Callable[[str], None]) -> None:
         """Runs until it is told to stop. `on_ready` gets the address; port 0 picks a free one."""
-        with _listen(host, port) as listener:
+        with listen(host, port) as listener:
             scheme, name = "https" if self.config.is_ssl else "http", host
             if listener.family == socket.AF_INET6 and ":" in host:
                 name = f"[{host}]"
@@ -52,7 +52,7 @@ class Server(uvicorn.Server):
         self._relay.close()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)

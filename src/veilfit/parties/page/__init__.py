@@ -24,6 +24,7 @@ def approval_page(facts: Facts) -> list[Section]:
         Section("The dictionary", list(analyses.dictionary(study))),
         Section("Derived columns and eligibility", facts.checked.cohort),
         Section("The analyses", list(analyses.in_sentences(facts))),
+        Section("Notes on your data", list(summary.how_it_is_read(facts))),
         Section("Privacy budget", list(protection.budget(study, facts.account, facts.aliases))),
         Section("Every total that is opened", list(analyses.totals(study)), "detail"),
         Section("Rules", list(protection.rules(study.plan.rules)), "detail"),

@@ -49,18 +49,29 @@ def what_it_holds(column: Column) -> str:
 
 
 def in_sentences(facts: Facts) -> Iterator[str]:
+    """What analyses share is said once, since a plan may hold hundreds."""
     study = facts.study
+    alike: dict[tuple[str, ...], list[str]] = {}
+    cautioned: dict[str, list[Model[Any]]] = {}
     for keys, model in zip(study.plan.analysis, study.models, strict=True):
-        method = MODELS[keys.model].kind.view.title
-        yield (
-            f"{model.name!r} {_purpose(keys, model, study.plan.columns)} ({method}). It uses "
-            f"{facts.checked.usable[model.name]:,} rows of yours."
-        )
-        given = keys.model_dump(exclude_none=True, exclude_defaults=True, exclude={"name", "model"})
-        yield from (f"- {key}: {setting(key, value)}" for key, value in given.items())
-        if keys.fraction is not None:
-            yield f"- {100 * keys.fraction:.3g}% of the study's budget"
-        yield from (f"- Caution: {caution}" for caution in model.cautions)
+        method, rows = MODELS[keys.model].kind.view.title, facts.checked.usable[model.name]
+        purpose = _purpose(keys, model, study.plan.columns)
+        lines = f"{purpose} ({method}). It uses {rows:,} rows of yours.", *_settings(keys)
+        alike.setdefault(lines, []).append(repr(model.name))
+        for caution in model.cautions:
+            cautioned.setdefault(caution, []).append(model)
+    for (sentence, *settings), names in alike.items():
+        yield f"{'Each of ' * bool(names[1:])}{', '.join(names)} {sentence}"
+        yield from settings
+    for caution, models in cautioned.items():
+        yield f"Caution, for {names_of(models)}: {caution}"
+
+
+def _settings(keys: AnalysisKeys) -> Iterator[str]:
+    given = keys.model_dump(exclude_none=True, exclude_defaults=True, exclude={"name", "model"})
+    yield from (f"- {key}: {setting(key, value)}" for key, value in given.items())
+    if keys.fraction is not None:
+        yield f"- {100 * keys.fraction:.3g}% of the study's budget"
 
 
 def _purpose(keys: AnalysisKeys, model: Model[Any], dictionary: Dictionary) -> str:
@@ -105,7 +116,8 @@ def totals(study: Study) -> Iterator[str]:
     for model in study.models:
         alike.setdefault(tuple(_opens(model, gate)), []).append(repr(model.name))
     for lines, names in alike.items():
-        yield f"{', '.join(names)}. {'Each' if names[1:] else 'It'} takes {lines[0]}"
+        subject = f"Each of these {len(names)}" if names[1:] else "It"
+        yield f"{', '.join(names)}. {subject} takes {lines[0]}"
         yield from lines[1:]
 
 

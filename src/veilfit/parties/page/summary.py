@@ -53,8 +53,11 @@ def which_columns(facts: Facts) -> Iterator[str]:
     if earlier := [repr(name) for name in needed[len(columns) :]]:
         yield f"Read only to find the rows of earlier studies: {listing(earlier, _MOST_COLUMNS)}."
     yield f"{terms.data} has {facts.checked.rows:,} rows, and is data set {terms.dataset!r}."
-    if terms.mapping:
-        yield f"It is read as {terms.mapping} says."
+
+
+def how_it_is_read(facts: Facts) -> Iterator[str]:
+    if facts.terms.mapping:
+        yield f"It is read as {facts.terms.mapping} says."
     yield from facts.checked.remarks
 
 
@@ -99,7 +102,7 @@ def what_could_be_learned(facts: Facts) -> Iterator[str]:
             yield "Warning: The lead is also a site, so your site cannot hold it to the plan."
         elif unchecked := [model for model in exact if not model.checked]:
             yield f"Warning: In {names_of(unchecked)}, your site cannot check what the lead asks."
-    yield "All the other sites together, with the lead, could work out your site's sums."
+    yield "If all the other sites worked together, they could work out your site's sums."
     if weaker := list(weaker_rules(rules)):
         yield "WEAKER THAN THE DEFAULT:"
         yield from weaker
