@@ -4,11 +4,11 @@ import json
 import re
 import shlex
 from itertools import takewhile
+from pathlib import Path
 
-import pandas as pd
 import pytest
 from parties.consortium import COX, SITES
-from support import ROOT, cohort
+from support import ROOT
 
 
 def commands(guide, names):
@@ -20,6 +20,10 @@ def commands(guide, names):
     return [shlex.split(line)[1:] for line in lines]
 
 
+def expanded(words):
+    return [found for w in words for found in (sorted(Path().glob(w)) if "*" in w else [w])]
+
+
 @pytest.mark.slow
 def test_the_guides_run_as_written(group, monkeypatch):
     group.start_relay()
@@ -28,8 +32,6 @@ def test_the_guides_run_as_written(group, monkeypatch):
     }
     names["https://relay.example.org"] = group.mailbox
     guides = {"lead": commands("lead.md", names)} | {s: commands("steward.md", {}) for s in SITES}
-    mock = pd.concat(cohort(seed=1), names=["site"]).reset_index("site")
-    mock.to_csv(group.home("lead") / "mock.csv", index=False)
     (group.home("lead") / "plan.toml").write_text(COX)
     running = {}
     for party, guide in guides.items():
@@ -42,7 +44,7 @@ def test_the_guides_run_as_written(group, monkeypatch):
                 (group.home(party) / name).write_bytes(source.read_bytes())
         before = list(takewhile(lambda words: words[1:2] != ["run"], guide))
         for words in before:
-            group.do(party, *words, typed="yes\n")
+            group.do(party, *expanded(words), typed="yes\n")
         running[party] = group.start(party, *guide[len(before)])
         del guide[: len(before) + 1]
     for party, process in running.items():

@@ -19,7 +19,8 @@ def group(tmp_path):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    assert (chromium := shutil.which("chromium")), "Install chromium."
+    chromium = shutil.which("chromium")
+    assert chromium, "Install chromium."
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         yield browser

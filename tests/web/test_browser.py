@@ -156,6 +156,30 @@ def test_a_closed_browser_a_second_window_and_a_terminal_each_go_on(steward, gro
     steward.sees("23-veilfit-closed", "veilfit is not running")
 
 
+def test_a_workbook_with_a_total_row_and_an_event_in_words(steward, group):
+    rows = cohort()["s0"]
+    rows = rows.assign(event=rows.event.map({0: "alive", 1: "dead"}))
+    rows.loc[len(rows)] = [rows.time.sum(), "Total", rows.x.sum(), rows.z.sum(), rows.w.sum()]
+    rows.to_excel(workbook := group.folder / "rows.xlsx", index=False)
+    for site, frame in cohort().items():
+        frame.to_csv(group.data(site), index=False)
+    group.create()
+    steward.open(group.study)
+    steward.choose(workbook)
+    steward.sees("25-total-row", "Under Lines to skip, write 42")
+    steward.field("Lines to skip").fill("42")
+    steward.press("Read the file again")
+    steward.field("event: alive").select_option(label="0")
+    steward.field("event: dead").select_option(label="1")
+    steward.press("Save and check")
+    steward.sees("26-event-in-words", "Everything fits")
+    (mapping,) = group.home("s0").glob("maps/*")
+    group.do("s0", "site", "approve", group.study, workbook, "--map", mapping, "--yes")
+    for site in SITES[1:]:
+        group.approve(site)
+    assert group.finish()["analyses"]["fit"]["events"] == group.rehearsed()["fit"]["events"]
+
+
 def test_a_budget_by_keyboard_and_a_withdrawal(steward, group):
     cohort()["s0"].to_csv(group.data("s0"), index=False)
     group.create(PRIVATE)

@@ -12,7 +12,7 @@ from veilfit.parties import checking
 from veilfit.parties import data as site_data
 from veilfit.parties.checking import Checked
 from veilfit.parties.page.analyses import what_it_holds
-from veilfit.plan.columns import UNDECLARED, Column, LevelFinder, level_label
+from veilfit.plan.columns import UNDECLARED, Column, LevelFinder, level_key, level_label
 from veilfit.protocol.study import Study
 from veilfit.web import suggestions
 from veilfit.web.drafts import Draft, map_text
@@ -23,6 +23,7 @@ from veilfit.web.suggestions import MISSING
 MOST_COLUMNS = 60
 _MOST_VALUES = 60
 _MOST_NOTES = 20
+_EVENT_CODES = [0, 1, 2]
 # The key of a map's codes for empty cells.
 EMPTY = ""
 # A list of a column's values says these better.
@@ -164,12 +165,16 @@ def _fill(match: Match, export: Export, free: list[str], checks_out: bool) -> No
         match.examples = export.examples(match.suggested_header) if match.suggested_header else []
         return
     match.examples = export.examples(match.header)
+    if not (column.categories or column.type) and _may_be_an_event(match, export):
+        match.column = column = column.model_copy(update={"values": _EVENT_CODES, "bounds": None})
     if column.categories:
         values = export.values(match.header, column)
     elif column.type or (checks_out and not match.entry.missing):
         return
     else:
-        values = _stray_texts(export.values(match.header, column))
+        texts = _stray_texts(export.values(match.header, column))
+        # A map that was written by hand may give such a cell a number.
+        values = [value for value in texts if value.text not in match.entry.codes]
     codes = [_code(value, match) for value in values[:_MOST_VALUES]]
     match.unshown_codes = len(values) - len(codes)
     match.codes = [c for c in codes if column.categories or c.meaning or not checks_out]
@@ -180,6 +185,16 @@ def _fill(match: Match, export: Export, free: list[str], checks_out: bool) -> No
         match.codes.append(_code(Value(EMPTY, None, 0, None, False), match))
     if match.open_codes:
         match.problems = [problem for problem in match.problems if not _OF_A_CODE.search(problem)]
+
+
+def _may_be_an_event(match: Match, export: Export) -> bool:
+    """A plan need not list the values of an event, which a site may hold as "dead" and "alive"."""
+    codes = list(match.entry.codes.values())
+    if not (match.problems or codes) or any(code not in _EVENT_CODES for code in codes):
+        return False
+    values = export.values(str(match.header), match.column)
+    numbers = {level_key(value.text) for value in values if value.is_number}
+    return len(values) <= 2 * len(_EVENT_CODES) and numbers <= set(_EVENT_CODES)
 
 
 def _is_by_chance(code: Code) -> bool:

@@ -14,11 +14,12 @@ _CHANGES = [
     ),
     (
         r"recode it in a map file \(--map\): .*? } }",
-        "ask the lead to list its values, and match them",
+        "match its values below",
     ),
     (r"In a map file \(--map\), set skip_lines = \[(.*?)\]", r"Under Lines to skip, write \1"),
     (r"skip_lines = \[\]", "none"),
     (r" Site (['\"]).*?\1: cannot read .*?: ", " "),
+    (r", or see `veilfit site budget .*?`", ", or see the privacy budget"),
     (r" in the plan's dictionary or in a\b", " in a"),
     (r"\b[Ii]n (a|the) map file( \(--map\))?", "on this page"),
     (r"\bA map file \(--map\)", "This page"),
