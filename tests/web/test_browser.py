@@ -159,7 +159,7 @@ def test_a_closed_browser_a_second_window_and_a_terminal_each_go_on(steward, gro
 def test_a_workbook_with_a_total_row_and_an_event_in_words(steward, group):
     rows = cohort()["s0"]
     rows = rows.assign(event=rows.event.map({0: "alive", 1: "dead"}))
-    rows.loc[len(rows)] = [rows.time.sum(), "Total", rows.x.sum(), rows.z.sum(), rows.w.sum()]
+    rows.loc[len(rows)] = ["Total", None, rows.x.sum(), rows.z.sum(), rows.w.sum()]
     rows.to_excel(workbook := group.folder / "rows.xlsx", index=False)
     for site, frame in cohort().items():
         frame.to_csv(group.data(site), index=False)
