@@ -304,8 +304,9 @@ def test_sites_take_no_leads_word_for_what_was_opened(group):
     group.study.write_text(honest)
     approve_as_before(group, ["s0"])
     amend(group, linear("time ~ z"))
-    resigned(group, earlier=[told])
-    approve_as_before(group, ["s0"], status=2).says("leaves out study")
+    for listed in read_study(group.study).record.earlier:
+        resigned(group, earlier=[listed])
+        approve_as_before(group, ["s0"], status=2).says("leaves out study")
 
 
 @pytest.mark.slow
@@ -353,6 +354,19 @@ def test_a_streamed_database_is_compared_row_by_row(group):
         for site in SITES:
             group.visit(site)
     assert ran.json["analyses"]["fit"]["n"] == 124 and "refused" in ran.json["analyses"]["gap"]
+
+
+@pytest.mark.slow
+def test_a_dry_run_binds_the_real_study_to_nothing(group):
+    group.create(MASKS + "[columns]\nveilfit_mock = {}\n" + linear("time ~ x"))
+    group.do("lead", "mock", group.plan, "--out", group.folder)
+    for number, site in enumerate(SITES, 1):
+        rows = group.folder / f"mock-site{number}.csv"
+        group.do(site, "site", "approve", group.study, rows, "--yes").says("is a dry run")
+    group.finish()
+    amend(group, linear("time ~ x"), "--site", f"s3={group.keys['s3']}")
+    approve_as_before(group, ["s0"], status=2).says("holds mock rows")
+    group.approve("s0").says("is data set 's0'")
 
 
 def test_an_amendment_takes_over_the_budget_that_its_study_held(group):

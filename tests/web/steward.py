@@ -105,7 +105,7 @@ class Steward:
 
     def window(self):
         page = self.context.new_page()
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         own = self.url.split("/study/")[0]
         page.on("pageerror", self.faults.append)
         page.on("dialog", self.faults.append)

@@ -1,6 +1,9 @@
 """A steward's work in Chromium, against `veilfit site open` in a process of its own."""
 
 import json
+import os
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -178,6 +181,24 @@ def test_a_workbook_with_a_total_row_and_an_event_in_words(steward, group):
     for site in SITES[1:]:
         group.approve(site)
     assert group.finish()["analyses"]["fit"]["events"] == group.rehearsed()["fit"]["events"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
+def test_the_browser_is_opened_without_the_token_on_its_command_line(browser, group):
+    (program := group.folder / "browser").write_text('#!/bin/sh\necho "$1" > "$0.given"\n')
+    program.chmod(0o700)
+    environment = os.environ | {"BROWSER": str(program), "VEILFIT_HOME": str(group.home("s0"))}
+    command = [sys.executable, "-m", "veilfit", "site", "open"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url, given = process.stdout.readline().strip(), group.folder / "browser.given"
+            wait_until(lambda: given.exists() and given.read_text().endswith("\n"))
+            assert url.split("/")[3] not in given.read_text()
+            with browser.new_page() as page:
+                page.goto(given.read_text().strip())
+                assert page.get_by_label("Your site's key").input_value() == group.keys["s0"]
+        finally:
+            process.terminate()
 
 
 def test_a_budget_by_keyboard_and_a_withdrawal(steward, group):

@@ -19,6 +19,7 @@ from veilfit.parties.notices import give_notice
 from veilfit.parties.page import Facts, approval_page
 from veilfit.parties.person import require_same_person
 from veilfit.parties.study_file import StudyFile, stored_study
+from veilfit.protocol.earlier import is_dry_run
 from veilfit.protocol.messages import Standing
 from veilfit.protocol.notices import is_leads_cancel
 from veilfit.protocol.site import SiteState, prepare
@@ -97,7 +98,7 @@ def propose(
     part = site_data.table_of(mapping)
     known = site_data.known_as(home, source, content, part)
     if dataset is None:
-        dataset = kept.dataset if kept else next(iter(known), read.dataset_name(data, mapping))
+        dataset = _dataset_of(home, file, known) or read.dataset_name(data, mapping)
     terms = Terms(
         source,
         map_path,
@@ -129,10 +130,20 @@ def propose(
     return Proposal(file, approval, page, account.person)
 
 
-def usual_dataset(home: Home, data: str, mapping: Path | None) -> str:
-    """The name that `propose` gives the data of a first approval."""
+def usual_dataset(home: Home, file: StudyFile, data: str, mapping: Path | None) -> str:
+    """The name that `propose` gives the data, unless the steward names it."""
     place = read.storable(data), site_data.content_hash(data), site_data.table_of(mapping)
-    return next(iter(site_data.known_as(home, *place)), read.dataset_name(data, mapping))
+    known = site_data.known_as(home, *place)
+    return _dataset_of(home, file, known) or read.dataset_name(data, mapping)
+
+
+def _dataset_of(home: Home, file: StudyFile, known: list[str]) -> str | None:
+    """An amendment keeps its data set, unless its data is known as another."""
+    if approval := approvals.find(home, file.name):
+        return approval.terms.dataset
+    pasts = history.predecessors(home, file)
+    kept = [p.approval.terms.dataset for p in pasts if not is_dry_run(p.file.record.raw_plan)]
+    return kept[-1] if kept and (kept[-1] in known or not known) else next(iter(known), None)
 
 
 def _whole_page(home: Home, study: str) -> list[Section]:

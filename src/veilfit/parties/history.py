@@ -12,7 +12,7 @@ from veilfit.data.table import Table
 from veilfit.parties.data import columns_used
 from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.privacy.rosters import exposed_sites
-from veilfit.protocol.earlier import Earlier, Opened
+from veilfit.protocol.earlier import Earlier, Opened, is_dry_run
 from veilfit.protocol.site import SiteState
 from veilfit.protocol.study import LEAD, EarlierStudy, Study
 from veilfit.store import approvals, ledger
@@ -68,6 +68,8 @@ def require_true_account(home: Home, file: StudyFile) -> None:
         if account := listed.get(past.file.name):
             if not _is_borne_out(home, account, past):
                 raise _untrue(f"says less of {past} than this site has answered, or other things")
+            if lacking := sorted(line - listed.keys()):
+                raise _untrue(f"leaves out study {lacking[0][:8]}, which {past} amends")
         elif line & listed.keys():
             raise _untrue(f"leaves out {past}, which amends the same study")
     key = home.identity().public
@@ -138,7 +140,9 @@ def unrelated(home: Home, file: StudyFile, dataset: str) -> Iterator[Past]:
         if name not in line and (approval := approvals.find(home, name)):
             digested = _digested(approval.digest)
             if digested is None or columns & digested.columns.keys():
-                yield Past(approval, stored_study(home, name))
+                past = Past(approval, stored_study(home, name))
+                if not is_dry_run(past.file.record.raw_plan):
+                    yield past
 
 
 def require_no_site_exposed(home: Home, file: StudyFile, dataset: str) -> None:

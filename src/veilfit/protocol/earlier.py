@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from veilfit.data import mock_mark
 from veilfit.privacy.overlap import UNDECIDED, OneSided, Pair, RowSet
 
 MOST_EARLIER = 100
@@ -75,7 +76,12 @@ class Earlier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def has_exact_totals(self) -> bool:
-        return self.asked and bool(exact_analyses(self.plan))
+        return self.asked and bool(exact_analyses(self.plan)) and not is_dry_run(self.plan)
+
+
+def is_dry_run(plan: Mapping[str, Any]) -> bool:
+    """Sites answer such a plan from mock rows alone."""
+    return isinstance(columns := plan.get("columns"), dict) and mock_mark.COLUMN in columns
 
 
 def exact_analyses(plan: Mapping[str, Any]) -> list[int]:

@@ -4,6 +4,7 @@ import errno
 import socket
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 
@@ -11,16 +12,24 @@ from veilfit.common.errors import VeilfitError
 from veilfit.relay.app import Relay
 
 
+def quiet_config(app: Any, **options: Any) -> uvicorn.Config:
+    """For a server that logs no request, and believes no proxy's headers."""
+    return uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        **options,
+    )
+
+
 class Server(uvicorn.Server):
     def __init__(self, relay: Relay, cert: Path | None = None, key: Path | None = None) -> None:
-        config = uvicorn.Config(
+        config = quiet_config(
             relay,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
             # Longer than a client keeps an idle connection, so that the client closes it.
             timeout_keep_alive=75,
             timeout_graceful_shutdown=5,

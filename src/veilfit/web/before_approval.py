@@ -201,7 +201,8 @@ def _version(proposal: Proposal) -> str:
 
 def _dataset(visit: Visit) -> str:
     draft = visit.draft
-    return draft.dataset or approval.usual_dataset(visit.home, draft.data or "", draft.map_path)
+    data = draft.data or ""
+    return draft.dataset or approval.usual_dataset(visit.home, visit.file, data, draft.map_path)
 
 
 def _columns_fit(visit: Visit) -> bool:

@@ -89,7 +89,7 @@ def map_text(site_map: SiteMap) -> str:
 def _from_approval(home: Home, file: StudyFile) -> Draft:
     if not (kept := approval.kept_terms(home, file)):
         return Draft(file.text)
-    return Draft(file.text, kept.data, kept.mapping, kept.dataset, kept.mailbox, kept.ca)
+    return Draft(file.text, kept.data, kept.mapping, mailbox=kept.mailbox, ca=kept.ca)
 
 
 def _stored(home: Home, name: str) -> Draft | None:

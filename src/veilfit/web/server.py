@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvicorn
 
-from veilfit.relay.server import listen
+from veilfit.relay.server import listen, quiet_config
 from veilfit.web.app import StewardApp
 from veilfit.web.guard import Guard
 
@@ -24,16 +24,8 @@ def serve(
     with listen(_LOOPBACK, port) as listener, tempfile.TemporaryDirectory() as private:
         token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
         url = f"http://{_LOOPBACK}:{port}/{token}/" + (f"study/{study}/" if study else "")
-        config = uvicorn.Config(
-            Guard(StewardApp(home, token).routes, token, port),
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=2,
-        )
+        app = Guard(StewardApp(home, token).routes, token, port)
+        config = quiet_config(app, timeout_graceful_shutdown=2)
         on_ready(url)
         if browser:
             _open_browser(url, Path(private))

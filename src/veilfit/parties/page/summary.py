@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from veilfit.common.errors import listing
+from veilfit.data.mock_mark import is_dry_run
 from veilfit.parties.about import about_lines
 from veilfit.parties.data import columns_needed, columns_used
 from veilfit.parties.page.effort import effort
@@ -24,6 +25,8 @@ def who_and_why(facts: Facts) -> Iterator[str]:
     study = facts.study
     if study.plan.title:
         yield f"Title: {cut(repr(study.plan.title))}"
+    if is_dry_run(study.plan):
+        yield "This is a dry run. It takes mock rows alone, and refuses real ones."
     yield from about_lines(study.plan)
     names = [name for name, _ in _sites(facts)]
     yield (
