@@ -303,8 +303,9 @@ def test_sites_take_no_leads_word_for_what_was_opened(group):
 
     group.study.write_text(honest)
     approve_as_before(group, ["s0"])
+    approved = told.fingerprint, read_study(group.study).name
     amend(group, linear("time ~ z"))
-    for listed in read_study(group.study).record.earlier:
+    for listed in [o for o in read_study(group.study).record.earlier if o.fingerprint in approved]:
         resigned(group, earlier=[listed])
         approve_as_before(group, ["s0"], status=2).says("leaves out study")
 

@@ -10,6 +10,7 @@ import pytest
 from parties.consortium import SITES, Consortium, command
 from parties.freeze import FROZEN, lead_keys, predicted, stewards_view
 
+from veilfit.common import codec
 from veilfit.parties.study_file import read_study, sign_study
 from veilfit.protocol import envelope, messages
 from veilfit.protocol.study import LEAD, REVISION, StudyRecord
@@ -164,6 +165,13 @@ def test_a_record_opens_without_its_scheme_and_a_later_revision_asks_for_an_upgr
     group.do("s0", "site", "log", group.study).says("Nothing has been approved")
     signed_again(group, revision=REVISION + 1)
     group.approve("s0", status=2).says(f"revision {REVISION + 1}", "Upgrade veilfit")
+
+
+def test_notices_and_cancels_keep_their_bytes():
+    standings = ["paused", "resumed", "withdrawn", "has-result", "closed"]
+    assert [standing.value for standing in messages.Standing] == standings
+    assert codec.encode(messages.Notice(messages.Standing.PAUSED, 1)) == b"\x92\xa6paused\x01"
+    assert codec.encode(messages.Cancel()) == b"\x90"
 
 
 def test_every_kind_of_message_opens(tmp_path):

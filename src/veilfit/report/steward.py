@@ -10,15 +10,13 @@ from veilfit.report.files import prepare_folder
 from veilfit.report.html import render_page
 from veilfit.report.writing import write_whole, writing
 
-_MARK = b"Study fingerprint:"
+# Only an earlier page of this kind is replaced.
+_MARK = b"Writing this page approved nothing"
 
 
 def sections(page: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """For sections.html: each with its lines in runs of bullets and of paragraphs."""
-    return [
-        {**part, "runs": [(bullets, list(run)) for bullets, run in groupby(part["lines"], _bullet)]}
-        for part in page
-    ]
+    return [{"kind": "plain", **part, "runs": _runs(part["lines"])} for part in page]
 
 
 def steward_page(record: Mapping[str, Any]) -> str:
@@ -51,5 +49,5 @@ def write_copy(record: Mapping[str, Any], folder: Path) -> Path:
     return path
 
 
-def _bullet(line: str) -> bool:
-    return line.startswith("- ")
+def _runs(lines: Sequence[str]) -> list[tuple[bool, list[str]]]:
+    return [(bullets, list(run)) for bullets, run in groupby(lines, lambda s: s.startswith("- "))]

@@ -47,6 +47,8 @@ class Match:
     examples: list[str] = field(default_factory=list)
     codes: list[Code] = field(default_factory=list)
     unshown_codes: int = 0
+    # Whether `column` has the usual codes of an event, and not the plan's own.
+    as_event: bool = False
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -167,6 +169,7 @@ def _fill(match: Match, export: Export, free: list[str], checks_out: bool) -> No
     match.examples = export.examples(match.header)
     if not (column.categories or column.type) and _may_be_an_event(match, export):
         match.column = column = column.model_copy(update={"values": _EVENT_CODES, "bounds": None})
+        match.as_event = True
     if column.categories:
         values = export.values(match.header, column)
     elif column.type or (checks_out and not match.entry.missing):
