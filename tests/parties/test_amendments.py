@@ -378,3 +378,13 @@ def test_an_amendment_takes_over_the_budget_that_its_study_held(group):
     amend(group, None, "--site", f"s3={group.keys['s3']}")
     approve_as_before(group, ["s0"]).says("Added: 's3'")
     assert group.do("s0", "site", "budget", "s0", "--json").json["committed"] == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_separate_processes_amend_a_study_over_a_relay(group):
+    group.start_relay()
+    group.begin(linear("time ~ x")).run_everyone()
+    amend(group, FILLED + linear("time ~ x") + linear("time ~ x + w_filled", "reviewer"))
+    approve_as_before(group).says("'reviewer' is new", "ifelse(is.na(w), 0, w)")
+    assert group.run_everyone()["analyses"]["reviewer"]["n"] == 120
+    group.do("lead", "study", "delete", group.study)

@@ -5,11 +5,12 @@ from datetime import date
 
 import httpx
 import pytest
-from parties.test_about import PLAN as EXPIRING
+from parties.consortium import wait_until
 from web.steward import PLAN, open_pages
 
 from veilfit.parties.study_file import read_study
 from veilfit.plan.columns import Column
+from veilfit.web.answering import Answering
 from veilfit.web.export import Value
 from veilfit.web.suggestions import likely_meaning
 
@@ -50,7 +51,7 @@ def test_a_port_in_use_and_a_study_that_cannot_be_opened(group, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         group.do("s0", "site", "open", "--port", port, status=2).says(f"Port {port} is in use")
-    group.create(EXPIRING)
+    group.create(PLAN)
     group.do("s0", "site", "open", group.plan, status=2).says("is not a study file")
     monkeypatch.setattr("veilfit.plan.about.today", lambda: date(3000, 1, 1))
     group.do("s0", "site", "open", group.study, status=2).says("last day was")
@@ -71,3 +72,13 @@ def test_a_port_in_use_and_a_study_that_cannot_be_opened(group, monkeypatch):
 )
 def test_only_a_clear_match_is_offered(column, cell, likely):
     assert likely_meaning(Value(cell, None, 1, None, False), Column(**column)) == likely
+
+
+def test_the_page_answers_nothing_after_the_last_day(group, monkeypatch):
+    group.create(PLAN)
+    group.approve("s0")
+    monkeypatch.setattr("veilfit.plan.about.today", lambda: date(3000, 1, 1))
+    answering = Answering(group.home("s0"), read_study(group.study))
+    wait_until(lambda: not answering.is_running)
+    assert [entry["event"] for entry in group.log("s0")] == ["approved", "expired"]
+    assert not list(group.mailbox.iterdir())
