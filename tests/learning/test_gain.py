@@ -9,7 +9,7 @@ from parties.consortium import MASKS, Consortium
 from scipy import stats
 from sklearn import metrics
 
-from veilfit.analyses.evaluation.gain import record_gain
+from veilfit.analyses.trained.gain import record_gain
 from veilfit.display.gain import gain_sentence
 from veilfit.sums import SiteContext
 

@@ -7,8 +7,8 @@ from learning.cases import customers, estimates, pooled, study_of, with_ones
 from sklearn import metrics
 
 from veilfit.analyses import bins
-from veilfit.analyses.fedavg import scores
 from veilfit.analyses.fedavg.exact_site import CountClasses
+from veilfit.analyses.trained import scores
 from veilfit.sums import rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

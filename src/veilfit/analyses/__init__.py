@@ -52,6 +52,7 @@ MODELS = {
     "validate": _Registered("validation.published"),
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
+    "boost": _Registered("boost.kind", "boost.lead"),
     "custom": _Registered("custom.installed"),
 }
 
@@ -62,7 +63,17 @@ def parse_plan(document: Mapping[str, Any]) -> Plan:
 
 
 def read_plan(path: Path) -> Plan:
-    return parse_plan(read_toml(path, "plan"))
+    return parse_written_plan(read_toml(path, "plan"), path.parent)
+
+
+def parse_written_plan(document: Mapping[str, Any], folder: Path = Path()) -> Plan:
+    """The lead's own plan, whose `start_from` may name a file, from `folder`."""
+    from veilfit.analyses.trained.starts import with_starts
+
+    def takes_start(model: Any) -> bool:
+        return str(model) in MODELS and "start_from" in MODELS[model].keys.model_fields
+
+    return parse_plan(with_starts(document, folder, takes_start, view_of))
 
 
 def build_models(plan: Plan) -> list[Model[Any]]:

@@ -17,6 +17,7 @@ from veilfit.plan.schema import Plan
 from veilfit.privacy.accounting import spend_of
 from veilfit.privacy.rules import require_sites
 from veilfit.sums import Model
+from veilfit.sums.noisy import PrivateModel
 from veilfit.sums.rounds import run_in_clear
 
 MODELS = ("linear", "logistic", "poisson", "cox", "km", "table1")
@@ -79,11 +80,11 @@ def _model(
     (model,) = build_models(parse_plan(document | {"analysis": [keys]}))
     with blamed_on(analysis):
         model.check_roster(guess.sites)
-    assert model.spend is not None
+    assert isinstance(model, PrivateModel)
     # A model sizes its limits by rho * rows, and its noise should shrink by rho * rows^2.
-    factor, cost = each * (1 - model.spend.colluding / guess.sites), model.cost
+    factor, cost = each * (1 - model.spend.colluding / guess.sites), model.cost_of
     model.spend = replace(model.spend, rho=model.spend.rho * each, colluding=0)
-    model.cost = lambda query: min(cost(query) * factor, 1e9)  # type: ignore[method-assign]
+    model.cost_of = lambda asked: min(cost(asked) * factor, 1e9)  # type: ignore[method-assign]
     return model
 
 

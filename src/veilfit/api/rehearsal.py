@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from veilfit.analyses import MODELS, build_models, parse_plan, read_plan
+from veilfit.analyses import MODELS, build_models, parse_plan, parse_written_plan, read_plan
 from veilfit.analyses.custom.functions import Functions, Job
 from veilfit.analyses.custom.keys import MOST_ROUNDS
 from veilfit.analyses.custom.plugins import pin
@@ -50,7 +50,7 @@ class Rehearsal:
 
     def run(self, plan: str | os.PathLike[str] | Mapping[str, Any]) -> Fits:
         """Run a plan, given as a TOML file or as the same keys in a dict."""
-        parsed = parse_plan(plan) if isinstance(plan, Mapping) else read_plan(Path(plan))
+        parsed = parse_written_plan(plan) if isinstance(plan, Mapping) else read_plan(Path(plan))
         return self._run(parsed, stacklevel=3)
 
     def __getattr__(self, model: str) -> Callable[..., Fit]:
@@ -179,7 +179,9 @@ def single_analysis_plan(model: str, keys: Mapping[str, Any]) -> Plan:
     top = {key: analysis.pop(key) for key in top_keys if key in analysis}
     if rules:
         top["rules"] = {**top.get("rules", {}), **rules}
-    return parse_plan(top | {"analysis": [analysis]})
+    if isinstance(start := analysis.get("start_from"), Fit):
+        analysis["start_from"] = start._as_start()
+    return parse_written_plan(top | {"analysis": [analysis]})
 
 
 def _around_network(network: Any) -> Build:

@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from veilfit.analyses import view_of, views
+from veilfit.analyses.trained.starts import Chosen
 from veilfit.common.errors import AnalysisRefused, VeilfitError
 from veilfit.data.cohort import with_what_follows
 from veilfit.display.flow import FlowView
@@ -104,6 +105,9 @@ class Fit:
         except ValueError as error:
             raise VeilfitError(f"Give predict columns of one length ({error}).") from None
         return self._view.predict(with_what_follows(frame, self._view.plan), type, times)
+
+    def _as_start(self) -> Chosen:
+        return Chosen(self._document, self.name)
 
     @cached_property
     def _view(self) -> View[Any]:

@@ -35,6 +35,8 @@ class Stage:
             for identity, table in zip(identities, tables, strict=True)
         ]
         for index, model in enumerate(self.study.models):
+            # They are exact, so a result that claims an epsilon cannot hold them.
+            model.informs_steward = model.spend is None
             model.require_memory([site.rows[index].rows for site in self.sites])
         # What each site would have told its steward.
         self.notes = {

@@ -36,9 +36,13 @@ def row_hashes(columns: Iterable[Hashes], rows: int) -> Hashes:
     return state
 
 
+def content_hashes(columns: Iterable[Floats], rows: int) -> Hashes:
+    return row_hashes(map(_bits, columns), rows)
+
+
 def order_by_content(columns: Iterable[Floats], rows: int) -> Ints:
     """An order of the rows that is the same however they were sorted. Equal rows are neighbours."""
-    return np.argsort(row_hashes(map(_bits, columns), rows), kind="stable")
+    return np.argsort(content_hashes(columns, rows), kind="stable")
 
 
 def mixed(words: Hashes) -> Hashes:

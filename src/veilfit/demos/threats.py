@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from veilfit.analyses import build_models, parse_plan
-from veilfit.analyses.fedavg import scores
+from veilfit.analyses.trained import scores
 from veilfit.api.rehearsal import perform
 from veilfit.common.arrays import Floats
 from veilfit.data.sites import site_tables

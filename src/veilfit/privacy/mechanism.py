@@ -58,7 +58,7 @@ class Release:
         total = np.zeros(length, np.int64)
         for block in blocks:
             total += self._clipped(block).sum(axis=0)
-        return self._noisy(total)
+        return self.with_noise(total)
 
     def answer_sparse(self, people: Ints, slots: Ints, values: Floats, length: int) -> Slots:
         """The same for mostly empty vectors: person people[i] adds values[i] to slot slots[i]."""
@@ -69,14 +69,32 @@ class Release:
             scale = self._scale(np.bincount(people, values * values).astype(np.float64))[people]
         total = np.zeros(length, np.int64)
         np.add.at(total, slots, (np.where(scale > 0, values, 0) * scale).astype(np.int64))
-        return self._noisy(total)
+        return self.with_noise(total)
 
     def answer_bounded(self, vector: Floats) -> Slots:
         """A vector that is no sum, and that the caller proves one person moves by at most a bound.
 
         Use it through `with_room_for_rounding`.
         """
-        return self._noisy((vector * self._units_per_one).clip(-(2**62), 2**62).astype(np.int64))
+        return self.with_noise(
+            (vector * self._units_per_one).clip(-(2**62), 2**62).astype(np.int64)
+        )
+
+    def in_units(self, terms: Floats, shares: Floats, copies: int) -> Floats:
+        """For `CellSums`: each column, clipped, as its share of that in whole grid units."""
+        with np.errstate(all="ignore"):
+            squares = terms[0] * terms[0]
+            for row in terms[1:]:
+                squares += row * row
+            scale = self._scale(squares) * (shares / math.sqrt(copies))
+            units = np.trunc(terms * scale)
+        units[:, scale == 0] = 0
+        return np.asarray(units)
+
+    def with_noise(self, total: Ints) -> Slots:
+        """A site's sum in grid units, with its share of the noise."""
+        drawn = noise.discrete_gaussian(self._share_units, total.size)
+        return fixed.encode_integers(total.ravel() + drawn)
 
     def with_room_for_rounding(self, length: int) -> "Release":
         """Truncating a whole vector can part neighbours by up to two more units in each slot."""
@@ -100,9 +118,6 @@ class Release:
         """To grid units. It is zero for a person whose vector is not finite."""
         shrink = np.minimum(1, _INSIDE * self.bound / np.sqrt(squared_norms))
         return np.where(np.isfinite(squared_norms), shrink * self._units_per_one, 0)
-
-    def _noisy(self, total: Ints) -> Slots:
-        return fixed.encode_integers(total + noise.discrete_gaussian(self._share_units, len(total)))
 
 
 class People:

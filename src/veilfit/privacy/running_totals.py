@@ -37,7 +37,7 @@ def rows_of_person(people: People) -> Ints:
 @dataclass(frozen=True)
 class _Repeated(Release):
     def answer_repeated(self, vectors: Floats, repeats: Ints) -> Slots:
-        return self._noisy(repeats @ self._clipped(vectors))
+        return self.with_noise(repeats @ self._clipped(vectors))
 
 
 def answer(

@@ -66,6 +66,8 @@ class Model(Generic[Rows]):
     compares_own_rows = False
     # Whether any machine derives the same queries, as installed code may not.
     replayable = True
+    # Whether a site works out figures for its steward alone. Some rehearsals keep none.
+    informs_steward = True
     # The columns of the matrix that it makes of a row.
     width = 1
     # After the gate, for the approval page.

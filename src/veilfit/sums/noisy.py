@@ -124,13 +124,16 @@ class PrivateModel(Model[Rows]):
         return found
 
     def cost(self, query: Sum[Any]) -> float:
+        return self.cost_of(type(query))
+
+    def cost_of(self, asked: type[Sum[Any]]) -> float:
         """It depends on the kind of sum alone, so no lead can ask for less noise."""
         weights = {
             kind: kind.weight_in(self) for kind in self.allowance if issubclass(kind, NoisySum)
         }
-        share = weights[type(query)] / float(exact.total(np.array([*weights.values()], np.float64)))  # type: ignore[index]
+        share = weights[asked] / float(exact.total(np.array([*weights.values()], np.float64)))  # type: ignore[index]
         # Rounding must not let the sums add up to more than the whole.
-        return self.spend.rho * (1 - 1e-11) * share / self.allowance[type(query)]
+        return self.spend.rho * (1 - 1e-11) * share / self.allowance[asked]
 
     def check_roster(self, sites: int) -> None:
         super().check_roster(sites)
@@ -162,9 +165,9 @@ class PrivateFormulaModel(PrivateModel[DesignRows], FormulaModel[DesignRows]):
         super().__init__(keys, plan)
         _require_people(self.layout)
 
-    def build_design(self, table: Table) -> Design:
+    def build_design(self, table: Table, layout: Layout | None = None) -> Design:
         """With each column clipped to its bounds."""
-        layout = self.layout
+        layout = layout or self.layout
         clipped, remarks = clip_table(table, layout.formula.columns, layout.dictionary)
         plain = Layout(layout.formula, without_codes(layout.dictionary), layout.roles)
         return replace(build_design(plain, clipped), remarks=remarks)

@@ -194,6 +194,7 @@ def _in_clear(
     """The result, every query, and what each site kept."""
     gate, count, asked = None, len(sites), []
     model.set_roster([str(number) for number in range(1, count + 1)])
+    model.informs_steward = False
     if model.gated:
         usable = [len(rows) > 0 for rows in sites].count(True)
         gate = model.pass_gate(usable, fixed.total(list(map(model.gate_counts, sites))))

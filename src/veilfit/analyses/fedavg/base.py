@@ -4,17 +4,21 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
+from msgspec import structs
 
 from veilfit.analyses.custom.plugins import Plugin
-from veilfit.analyses.evaluation.gain import record_gain
 from veilfit.analyses.fedavg.keys import FedAvgKeys
 from veilfit.analyses.fedavg.learners import Learner, LinearLearner, Schedule, Server
-from veilfit.analyses.fedavg.result import FedAvgResult
-from veilfit.analyses.fedavg.rows import Examples, Scaling, SplitRows, held_out_rows
+from veilfit.analyses.fedavg.result import FedAvgResult, SavedModel
+from veilfit.analyses.fedavg.rows import Examples, Scaling, SplitRows, content_hashes
+from veilfit.analyses.trained.gain import record_gain
+from veilfit.analyses.trained.holdout import held_out_rows, require_classes, require_outside_formula
+from veilfit.analyses.trained.private_sums import Scored
 from veilfit.common import codec
 from veilfit.common.arrays import Floats
 from veilfit.common.errors import PlanError
@@ -22,7 +26,7 @@ from veilfit.data.table import Table
 from veilfit.display.result import Estimate
 from veilfit.plan.columns import UNDECLARED, level_key
 from veilfit.plan.schema import Plan
-from veilfit.sums import FormulaModel, Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums import FormulaModel, Memory, Reals, SiteContext, Sum, require
 
 T = TypeVar("T")
 # A site's own model is trained with the defaults of the exact fit, if the shared one is private.
@@ -42,14 +46,20 @@ class FedAvg(FormulaModel[SplitRows]):
             raise PlanError("fedavg needs a response and predictors, as in spam ~ a + b.")
         if layout.strata or layout.offsets:
             raise PlanError("fedavg takes no strata() or offset(). Make them plain terms.")
-        if keys.holdout in layout.formula.columns:
-            raise PlanError(f"{keys.holdout!r} is the holdout, so take it out of the formula.")
+        require_outside_formula(keys.holdout, layout.formula.columns)
+        self.holds_out = keys.holdout != 0
         self.response = layout.responses["y"]
         declared = layout.dictionary.get(self.response.name, UNDECLARED).categories
         binary = self.response.kind != "number" or set(map(level_key, declared)) == {0, 1}
         self.sizes = {"columns": self.width + 1, "terms": self.width}
         # None where the plan leaves it open.
-        self.family = keys.family or ("logistic" if binary else None)
+        self.family: str | None = keys.family or ("logistic" if binary else None)
+        self.start = keys.start_from and keys.start_from.read(SavedModel)
+        if keys.start_from and self.start:
+            keys.start_from.require_same(keys.formula, layout.names, self.start.family, self.family)
+            self.family = self.start.family
+            if self.plugin is None:
+                self.learner.read(self.start)
 
     @cached_property
     def learner(self) -> Learner:
@@ -64,11 +74,30 @@ class FedAvg(FormulaModel[SplitRows]):
         return Network(lambda inputs: build(inputs, **options), self.layout.names, private)
 
     def load_plugin(self) -> Learner:
+        if self.start:
+            self.learner.read(self.start)
         return self.learner
+
+    @cached_property
+    def earlier(self) -> tuple[Scaling, Floats]:
+        """The model of `start_from`, on its own scaling."""
+        assert self.start
+        return self.learner.read(self.start)
+
+    def first_weights(self, scaling: Scaling) -> tuple[Scaling, Floats]:
+        """An earlier network keeps the scaling that it was trained on."""
+        if not self.start:
+            return scaling, self.learner.initial.copy()
+        own, weights = self.earlier
+        if isinstance(self.learner, LinearLearner):
+            return scaling, self.learner.on_scale(weights, scaling)
+        return structs.replace(own, weight=scaling.weight), weights.copy()
 
     @property
     def cautions(self) -> list[str]:
-        return [*super().cautions, *([self.plugin.caution] if self.plugin else [])]
+        found = [*super().cautions, *([self.plugin.caution] if self.plugin else [])]
+        start = self.keys.start_from
+        return found + (start.cautions(self.spend is not None) if start else [])
 
     def check_roster(self, sites: int) -> None:
         super().check_roster(sites)
@@ -80,13 +109,10 @@ class FedAvg(FormulaModel[SplitRows]):
             self.plugin.check()
         design = self.build_design(table)
         if self.family == "logistic":
-            y, name = design.responses["y"], self.response.name
-            table.reject(
-                f"the response {name} is neither 0 nor 1. Say which value is positive, as in "
-                f'I({name} == 2), or set family = "linear".',
-                design.rows[(y != 0) & (y != 1)],
-            )
-        return SplitRows(design, held_out_rows(self.keys, self.layout.dictionary, table, design))
+            require_classes(table, design, self.response.name)
+        content = partial(content_hashes, design)
+        held_out = held_out_rows(self.keys.holdout, self.layout, table, design, content)
+        return SplitRows(design, held_out)
 
     def taking_part(self, roster: int) -> int:
         return max(1, math.floor(self.keys.participation * roster + 0.5))
@@ -115,20 +141,21 @@ class FedAvg(FormulaModel[SplitRows]):
             centre[-1], scale[-1] = 0, 1
         return Scaling(centre, np.where(scale > 0, scale, 1), logistic)
 
-    def compare_with_own(
-        self, rows: SplitRows, scaling: Scaling, weights: Floats, site: SiteContext
-    ) -> None:
+    def compare_with_own(self, rows: SplitRows, fitted: "Fitted", site: SiteContext) -> None:
         """For the steward. The site's answer does not depend on whether this succeeds."""
 
-        def scored(on: Scaling, fitted: Floats) -> Floats:
-            found = self.learner.scores(fitted, rows.scaled(on)[1].x)
+        scaling = fitted.scaling
+
+        def scored(on: Scaling, weights: Floats) -> Floats:
+            found = self.learner.scores(weights, rows.scaled(on)[1].x)
             return np.asarray(on.centre[-1] + on.scale[-1] * found)
 
         def alone() -> Floats:
             training = rows.training_columns()
             sd = np.where(np.ptp(training, axis=0) > 0, training.std(axis=0), 0)
             own = self.scaling(training.mean(axis=0), sd, scaling.logistic)
-            return scored(own, self._train_alone(rows.scaled(own)[0], scaling.logistic))
+            decay = (self.keys.l2 or 0) / rows.training_weight(own)
+            return scored(own, self._train_alone(rows.scaled(own)[0], scaling.logistic, decay))
 
         held_out = rows.parts[1]
         record_gain(
@@ -136,11 +163,11 @@ class FedAvg(FormulaModel[SplitRows]):
             rows.y[held_out],
             rows.people(held_out).of_row,
             scaling.logistic,
-            shared=lambda: scored(scaling, weights),
+            shared=lambda: scored(scaling, fitted.weights),
             alone=None if rows.held_out.all() else alone,
         )
 
-    def _train_alone(self, rows: Examples, logistic: bool) -> Floats:
+    def _train_alone(self, rows: Examples, logistic: bool, decay: float) -> Floats:
         keys, learner = self.keys, self.learner
         if self.spend is not None:
             keys = FedAvgKeys.model_validate(keys.model_dump(include=_EXACT_KEYS))
@@ -148,9 +175,9 @@ class FedAvg(FormulaModel[SplitRows]):
         rate = keys.learning_rate
         if rate is None:
             assert isinstance(learner, LinearLearner)
-            rate = 1 / (learner.curvature(rows.x, logistic, keys.batch_size) or 1)
-        schedule = Schedule(logistic, rate, keys.local_epochs, keys.batch_size, 0, 0)
-        server = Server(learner, keys.momentum)
+            rate = 1 / (learner.curvature(rows, logistic, keys.batch_size) + decay or 1)
+        schedule = Schedule(logistic, rate, keys.local_epochs, keys.batch_size, 0, 0, decay)
+        server = Server(learner, keys.momentum, learner.initial)
         for round in range(keys.rounds):
             server.apply(learner.train(server.weights, rows, replace(schedule, seed=round)))
         return server.weights
@@ -169,7 +196,9 @@ class FedAvg(FormulaModel[SplitRows]):
             result.weights = None
         if self.plugin and not self.network:
             result.plugin = self.plugin.entry
-        result.warnings = [withheld] if withheld else []
+        result.l2, result.warnings = self.keys.l2, [withheld] if withheld else []
+        if start := self.keys.start_from:
+            result.warnings += start.warnings(self.spend is not None)
         return result
 
 
@@ -180,8 +209,22 @@ class Scaled(Sum[T], frozen=True):
         require(model.family in (None, "logistic" if self.scaling.logistic else "linear"))
 
 
-class AtWeights(Scaled[T], frozen=True):
+class Fitted(msgspec.Struct, frozen=True):
+    """A model as a query gives it."""
+
+    scaling: Scaling
     weights: Annotated[Floats, Reals("weights")]
 
-    def sizes(self, model: FedAvg) -> Sizes:
-        return {"weights": len(model.learner.initial)}
+    def admit(self, model: FedAvg) -> None:
+        require(model.family in (None, "logistic" if self.scaling.logistic else "linear"))
+        require(len(self.weights) == len(model.learner.initial))
+
+    def scored(self, model: FedAvg, rows: SplitRows, part: int) -> Scored:
+        x, y, _ = rows.scaled(self.scaling)[part]
+        return Scored(model.learner.scores(self.weights, x), y, rows.shares(part))
+
+    def rescaled(self, model: FedAvg, shift: float, factor: float) -> "Fitted":
+        """Of a linear model with an intercept."""
+        weights = factor * self.weights
+        weights[0] += shift
+        return Fitted(self.scaling, weights)

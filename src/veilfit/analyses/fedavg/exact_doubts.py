@@ -1,6 +1,6 @@
 """What an exact fit withholds or warns of, once it has been trained."""
 
-import numpy as np
+from scipy.special import entr
 
 from veilfit.analyses.fedavg.exact_model import ExactFedAvg, Split
 from veilfit.analyses.fedavg.result import FedAvgResult
@@ -14,27 +14,25 @@ _AS_GOOD = 1e-3
 def why_unranked(result: FedAvgResult) -> list[str]:
     if result.auc is None:
         return [
-            "The AUC and the ROC curve are withheld: too few held-out people have different "
-            "scores to rank them in groups of min_cell. Raise holdout."
+            "The AUC and the operating points are withheld: too few held-out people have "
+            "different scores to rank them in groups of min_cell. Raise holdout."
         ]
     if result.roc is None:
         return [
-            "The ROC curve is withheld: wherever the score is cut, only a few held-out people "
-            "of one class may lie on one side."
+            "The ROC curve and the operating points are withheld: wherever the score is cut, only "
+            "a few held-out people of one class may lie on one side."
         ]
     return []
 
 
 # Final figure.
 def why_withheld(
-    model: ExactFedAvg, training_loss: float, response_sd: float, counts: Split
+    model: ExactFedAvg, training_loss: float, mean: float, sd: float, logistic: bool
 ) -> str | None:
-    if model.keys.holdout == 0:
+    """`mean` and `sd` are the response's."""
+    if not model.holds_out:
         return None
-    alone = response_sd**2
-    if counts.logistic:
-        shares = counts.training.class_rows / counts.training.rows
-        alone = -float(shares @ np.log(shares))
+    alone = float(entr([mean, 1 - mean]).sum()) if logistic else sd**2
     if training_loss <= (1 + _AS_GOOD) * alone:
         return None
     return (
@@ -57,7 +55,8 @@ def doubts(
         )
     # Against the first loss too, or a fit that is all but perfect would never look settled.
     margin = 0.02 * losses[-1] + 0.002 * losses[0]
-    if losses[-1] > min(losses) + 5 * margin:
+    # A penalty may well raise the loss of a model that it starts from.
+    if losses[-1] > min(losses) + 5 * margin and not (model.start and model.keys.l2):
         found.append(
             "The training loss ended well above its lowest, so the fit is unsteady. Lower "
             "learning_rate, momentum or local_epochs, or set proximal."

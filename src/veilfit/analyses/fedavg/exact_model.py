@@ -7,7 +7,7 @@ import numpy as np
 from veilfit.analyses.fedavg.base import FedAvg
 from veilfit.analyses.fedavg.keys import FedAvgKeys
 from veilfit.analyses.fedavg.rows import Scaling, SplitRows
-from veilfit.common.arrays import Ints
+from veilfit.common.arrays import Floats, Ints
 from veilfit.common.errors import AnalysisRefused, PlanError
 from veilfit.data.subset import without_rows
 from veilfit.data.table import Table
@@ -41,9 +41,20 @@ class ExactFedAvg(FedAvg):
     def __init__(self, keys: FedAvgKeys, plan: Plan) -> None:
         super().__init__(keys, plan)
         self.usual_rounds = keys.rounds + 6
-        self.may_rank = self.family != "linear" and keys.holdout != 0
+        self.may_rank = self.family != "linear" and self.holds_out
         # A histogram counts rows and, with cluster, people too.
         self.sizes["kinds"] = 1 if keys.cluster is None else 2
+        self.weighted = keys.weights is not None
+        # What no few people may all but determine.
+        self.guarded_names = [*self.layout.names, *filter(None, [keys.weights])]
+        self.sizes |= {"guarded": len(self.guarded_names), "summed": len(self.guarded_names) + 1}
+
+    def training_weights(self, rows: SplitRows) -> list[Floats]:
+        """As one more column, if there are any."""
+        return [rows.weights[rows.parts[0]]] if self.weighted else []
+
+    def guarded_columns(self, rows: SplitRows) -> Floats:
+        return np.column_stack([rows.design.x[rows.parts[0]], *self.training_weights(rows)])
 
     def ranks_scores(self, scaling: Scaling) -> bool:
         return scaling.logistic and self.may_rank
@@ -101,7 +112,7 @@ class ExactFedAvg(FedAvg):
             negatives, positives = part[rows.y[part] == 0], part[rows.y[part] == 1]
             classes = [len(positives), len(rows.people(negatives)), len(rows.people(positives))]
             slots.append(fixed.encode_integers(classes) if has_classes else fixed.noise(3))
-        min_cell, x = self.rules.min_cell, rows.training_columns()[:, :-1]
+        min_cell, x = self.rules.min_cell, self.guarded_columns(rows)
         doubt = min_cell > 1 and (
             self.keys.cluster or concentration.may_be_concentrated(x, min_cell)
         )
@@ -121,7 +132,7 @@ class ExactFedAvg(FedAvg):
                 f"{int(positives.any())}. Check how it is coded."
             )
         unit = f" people, by {self.keys.cluster!r}" if self.keys.cluster else ""
-        for part, name in enumerate(["training", "held-out"][: 1 + (self.keys.holdout != 0)]):
+        for part, name in enumerate(["training", "held-out"][: 1 + self.holds_out]):
             if (class_people[part].min() if logistic else people[part]) < self.rules.min_cell:
                 problem = "hold too few of one class" if logistic and sizes[part] else "are too few"
                 raise AnalysisRefused(

@@ -6,15 +6,17 @@ import msgspec
 import numpy as np
 
 from veilfit.analyses import bins
-from veilfit.analyses.fedavg import scores
-from veilfit.analyses.fedavg.base import AtWeights, Scaled
+from veilfit.analyses.fedavg.base import Fitted, Scaled
 from veilfit.analyses.fedavg.exact_model import ExactFedAvg
 from veilfit.analyses.fedavg.learners import LinearLearner, Schedule
-from veilfit.analyses.fedavg.rows import SplitRows
+from veilfit.analyses.fedavg.rows import Scaling, SplitRows
+from veilfit.analyses.trained import scores
+from veilfit.analyses.trained.holdout import HELD_OUT
 from veilfit.common.arrays import Floats, Ints
 from veilfit.privacy import concentration
 from veilfit.sealing import fixed
 from veilfit.sums import Counts, Memory, Reals, SiteContext, Sizes, Sum, require
+from veilfit.sums.fields import Positives
 from veilfit.sums.moments import MomentSums, PooledMoments
 
 # The final model's histogram, and then ever finer ones.
@@ -30,21 +32,40 @@ T = TypeVar("T")
 
 
 class TrainingMoments(Sum[PooledMoments], frozen=True):
-    opens = "the sum and sum of squares of each term and of the response, over the training rows"
-    total = MomentSums("columns")
+    opens = (
+        "the sum and sum of squares of each term, of the response and of any weight, over the "
+        "training rows"
+    )
+    total = MomentSums("summed")
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Any:
-        return [rows.training_columns()]
+        return [np.column_stack([rows.training_columns(), *model.training_weights(rows)])]
 
 
-class TrainingConcentration(Scaled[Ints], frozen=True):
-    """The scaling is the pooled mean, and the root of the sum of squares about it."""
+class WeightedMoments(Scaled[Floats], frozen=True):
+    opens = "the weighted sum and sum of squares of each term and of the response"
+    total = Reals(2, "columns")
 
+    @classmethod
+    def allowed(cls, model: ExactFedAvg) -> int:
+        return int(model.weighted)
+
+    def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Floats:
+        x, y, weights = rows.scaled(self.scaling)[0]
+        columns = np.column_stack([x, y])
+        weights = weights * rows.training_weight(self.scaling) / max(len(y), 1)
+        return np.array([weights @ columns, weights @ columns**2])
+
+
+class TrainingConcentration(Sum[Ints], frozen=True):
     opens = (
-        "how many people hold over 2% of each term's sum of squares in the training rows, and "
-        "their joint share in steps of 2% (only if a few may dominate a term)"
+        "how many people hold over 2% of each term's or the weight's sum of squares in the "
+        "training rows, and their joint share in steps of 2% (only if a few may dominate one)"
     )
-    total = Counts(concentration.COUNTS_PER_TERM, "terms")
+    total = Counts(concentration.COUNTS_PER_TERM, "guarded")
+    # The pooled mean, and the root of the sum of squares about it.
+    centre: Annotated[Floats, Reals("guarded")]
+    scale: Annotated[Floats, Positives("guarded")]
     people: Annotated[int, msgspec.Meta(gt=0)]
 
     @classmethod
@@ -52,9 +73,9 @@ class TrainingConcentration(Scaled[Ints], frozen=True):
         return int(model.rules.min_cell > 1)
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Ints:
-        x = rows.scaled(self.scaling)[0].x
-        counted = np.zeros((concentration.COUNTS_PER_TERM, model.width), np.int64)
-        for shares in rows.people(rows.parts[0]).blocks(lambda some: x[some] ** 2, model.width):
+        x, width = (model.guarded_columns(rows) - self.centre) / self.scale, len(self.centre)
+        counted = np.zeros((concentration.COUNTS_PER_TERM, width), np.int64)
+        for shares in rows.people(rows.parts[0]).blocks(lambda some: x[some] ** 2, width):
             counted += concentration.count_shares(shares, self.people)
         return counted
 
@@ -68,11 +89,11 @@ class LargestCurvature(Scaled[float], frozen=True):
         return int(model.finds_rate)
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> float:
-        x, curvature = rows.scaled(self.scaling)[0].x, 0.0
-        if len(x) and isinstance(model.learner, LinearLearner):
-            curvature = model.learner.curvature(x, self.scaling.logistic, model.keys.batch_size)
+        own, curvature = rows.scaled(self.scaling)[0], 0.0
+        if len(own.y) and isinstance(model.learner, LinearLearner):
+            curvature = model.learner.curvature(own, self.scaling.logistic, model.keys.batch_size)
         site.memory["curvature"] = np.array([curvature])
-        return len(x) * curvature
+        return rows.training_weight(self.scaling) * curvature
 
 
 class Evaluation(NamedTuple):
@@ -83,16 +104,21 @@ class Evaluation(NamedTuple):
     histogram: Annotated[Ints, Counts("kinds", "bins")]
 
 
-class _Scored(AtWeights[T], frozen=True):
+class _Scored(Sum[T], frozen=True):
     """A sum that holds a histogram of the held-out scores, if the model is a classifier."""
 
+    fitted: Fitted
     edges: Annotated[Floats, Reals("edges")]
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.fitted.scaling
 
     def total_sizes(self, model: ExactFedAvg) -> Sizes:
         return {"bins": (len(self.edges) + 1) * model.ranks_scores(self.scaling)}
 
     def admit(self, model: ExactFedAvg, asked: Memory) -> None:
-        super().admit(model, asked)
+        self.fitted.admit(model)
         require(len(self.edges) <= bins.MOST_EDGES and (np.diff(self.edges) > 0).all())
 
     def histogram(self, model: ExactFedAvg, rows: SplitRows, which: Ints, found: Floats) -> Ints:
@@ -113,10 +139,11 @@ class _Evaluated(_Scored[T], frozen=True):
         asked["bins"] = np.array([self.total_sizes(model)["bins"]])
 
     def evaluate(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Evaluation:
-        losses = []
-        for x, y in rows.scaled(self.scaling):
-            found = model.learner.scores(self.weights, x)
-            losses.append(float(scores.losses(found, y, self.scaling.logistic).sum()))
+        (x, y, weights), logistic = rows.scaled(self.scaling)[0], self.scaling.logistic
+        weights = weights * rows.training_weight(self.scaling) / max(len(y), 1)
+        trained = scores.losses(model.learner.scores(self.fitted.weights, x), y, logistic)
+        found, y, _ = self.fitted.scored(model, rows, HELD_OUT)
+        losses = float(weights @ trained), float(scores.losses(found, y, logistic).sum())
         summed_ranks, histogram = _summed_ranks(self.ranks, site), np.zeros(0, np.int64)
         if model.ranks_scores(self.scaling):
             # The positives' own histogram stays here, until the next query ranks its bins.
@@ -136,9 +163,11 @@ class Train(_Evaluated["Train.Total"], frozen=True):
     rate: Annotated[float, msgspec.Meta(gt=0)]
     # Each step is taken in so many parts.
     substeps: Annotated[int, msgspec.Meta(ge=1, le=MOST_SUBSTEPS)]
+    # l2 over the pooled rows' weight.
+    decay: Annotated[float, msgspec.Meta(ge=0)] = 0.0
 
     class Total(NamedTuple):
-        rows: Annotated[int, Counts()]
+        size: Annotated[float, Reals()]
         update: Annotated[Floats, Reals("weights")]
         before: Annotated[Evaluation, Evaluation]
 
@@ -153,12 +182,14 @@ class Train(_Evaluated["Train.Total"], frozen=True):
         model.admit_round(self.round, asked)
         require(model.keys.learning_rate in (None, self.rate))
         require(model.finds_rate or self.substeps == 1)
+        require(model.keys.l2 or not self.decay)
         require(np.array_equal(self.edges, bins.EDGES))
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Total:
-        training, change = rows.scaled(self.scaling)[0], np.zeros(len(self.weights))
-        if trained := len(training.y) * model.is_selected(site, self.round):
-            change = model.learner.train(self.weights, training, self._schedule(model, site))
+        training, weights = rows.scaled(self.scaling)[0], self.fitted.weights
+        change = np.zeros(len(weights))
+        if trained := rows.training_weight(self.scaling) * model.is_selected(site, self.round):
+            change = model.learner.train(weights, training, self._schedule(model, site))
         return self.Total(trained, trained * change, self.evaluate(model, rows, site))
 
     def _schedule(self, model: ExactFedAvg, site: SiteContext) -> Schedule:
@@ -166,7 +197,7 @@ class Train(_Evaluated["Train.Total"], frozen=True):
         if model.finds_rate and (keys.local_epochs > 1 or keys.batch_size):
             # The rate suits the pooled rows, and would diverge where a site's own loss bends more.
             # Such a site takes shorter steps, and no more of them: its timing would show that.
-            rate /= max(1, rate * site.memory["curvature"][0] / _LONGEST_STEP)
+            rate /= max(1, rate * (site.memory["curvature"][0] + self.decay) / _LONGEST_STEP)
         return Schedule(
             logistic=self.scaling.logistic,
             rate=rate,
@@ -174,6 +205,7 @@ class Train(_Evaluated["Train.Total"], frozen=True):
             batch_size=keys.batch_size,
             proximal=keys.proximal,
             seed=self.round * fixed.MAX_SITES + site.number,
+            decay=self.decay,
         )
 
 
@@ -190,9 +222,9 @@ class Evaluate(_Evaluated[Evaluation], frozen=True):
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Evaluation:
         evaluation = self.evaluate(model, rows, site)
-        if "compared" not in site.memory:
+        if model.informs_steward and "compared" not in site.memory:
             site.memory["compared"] = np.ones(1)
-            model.compare_with_own(rows, self.scaling, self.weights, site)
+            model.compare_with_own(rows, self.fitted, site)
         return evaluation
 
 
@@ -213,7 +245,7 @@ class SumRanks(Sum[float], frozen=True):
 
 
 class CountClasses(_Scored[Ints], frozen=True):
-    opens = "the held-out rows of each class in a few wide bins of the score, for the ROC curve"
+    opens = "the held-out rows of each class in a few wide bins of the score, for the thresholds"
     total = Counts(2, "kinds", "bins")
 
     @classmethod
@@ -225,8 +257,7 @@ class CountClasses(_Scored[Ints], frozen=True):
         require(self.scaling.logistic)
 
     def at_site(self, model: ExactFedAvg, rows: SplitRows, site: SiteContext) -> Ints:
-        (x, y), held_out = rows.scaled(self.scaling)[1], rows.parts[1]
-        found = model.learner.scores(self.weights, x)
+        (found, y, _), held_out = self.fitted.scored(model, rows, HELD_OUT), rows.parts[1]
         return np.array(
             [self.histogram(model, rows, held_out[y == c], found[y == c]) for c in (0, 1)]
         )

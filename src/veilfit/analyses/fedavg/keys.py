@@ -2,17 +2,22 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from veilfit.analyses.custom.keys import PluginKeys
+from veilfit.analyses.trained.holdout import Holdout
 from veilfit.plan.keys import NotNegative, Positive
+from veilfit.plan.start import StartFrom
 
 MOST_ROUNDS = MOST_EPOCHS = 10_000
 
 
 class FedAvgKeys(PluginKeys):
     family: Literal["logistic", "linear"] | None = None
-    holdout: str | float = 0.2
+    holdout: Holdout = 0.2
+    start_from: StartFrom | None = None
+    weights: str | None = None
+    l2: NotNegative | None = None
     standardize: bool = True
     rounds: Annotated[int, Field(ge=1, le=MOST_ROUNDS)] = 30
     local_epochs: Annotated[int, Field(ge=1, le=MOST_EPOCHS)] = 10
@@ -41,21 +46,16 @@ class FedAvgKeys(PluginKeys):
             defaults = {"momentum": 0.5}
         return defaults | entry
 
-    @field_validator("holdout", mode="before")
-    @classmethod
-    def _column_or_fraction(cls, holdout: Any) -> Any:
-        if isinstance(holdout, str) or (type(holdout) is not bool and _is_fraction(holdout)):
-            return holdout
-        raise ValueError(
-            f"is {holdout!r:.40}. Name a 0/1 column, or give a fraction from 0 to below 1"
-        )
-
     @model_validator(mode="after")
     def _private_rounds_are_one_gradient(self) -> "FedAvgKeys":
         if self.epsilon is None:
             if self.clip is not None:
                 raise ValueError("sets clip, which only epsilon uses. Add epsilon, or remove clip")
             return self
+        if self.weights is not None:
+            raise ValueError(
+                "sets weights, but with epsilon every person counts once. Remove one of the two"
+            )
         for key, plain in (("local_epochs", 1), ("batch_size", None), ("proximal", 0)):
             if getattr(self, key) != plain:
                 raise ValueError(
@@ -63,7 +63,3 @@ class FedAvgKeys(PluginKeys):
                     f"full-batch gradient. Remove {key}"
                 )
         return self
-
-
-def _is_fraction(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value < 1

@@ -12,6 +12,7 @@ from veilfit.analyses.kind import Kind
 _SUMS: list[Any] = [
     sums.TrainingMoments,
     sums.TrainingConcentration,
+    sums.WeightedMoments,
     sums.LargestCurvature,
     sums.Train,
 ]

@@ -8,9 +8,10 @@ from typing import Protocol
 import numpy as np
 from scipy.special import expit
 
-from veilfit.analyses.fedavg.result import FedAvgResult
+from veilfit.analyses.fedavg.result import FedAvgResult, SavedModel
 from veilfit.analyses.fedavg.rows import Examples, Scaling
 from veilfit.common.arrays import Floats, Ints
+from veilfit.common.errors import PlanError
 from veilfit.display.result import Estimate
 from veilfit.numerics import exact
 from veilfit.plan.layout import INTERCEPT, Layout
@@ -29,6 +30,8 @@ class Schedule:
     # FedProx: proximal / 2 * |weights - start|^2 is added to the mean loss.
     proximal: float
     seed: int
+    # So is decay / 2 * |weights|^2, without the intercept's.
+    decay: float = 0.0
 
     def batches(self, rows: Examples) -> Iterator[Ints | slice]:
         """Of nearly equal size, so that no last row is trained on by itself."""
@@ -66,6 +69,17 @@ class Learner(Protocol):
 
     def write_up(self, weights: Floats, scaling: Scaling, result: FedAvgResult) -> None: ...
 
+    def read(self, saved: SavedModel) -> tuple[Scaling, Floats]:
+        """An earlier model's own scaling, and its weights. Raises PlanError if it does not fit."""
+
+
+def penalized(learner: Learner, weights: Floats) -> Floats:
+    """The weights that `l2` shrinks, with zero for the others."""
+    kept = np.where(np.arange(len(weights)) < learner.trainable, weights, 0)
+    if learner.intercept is not None:
+        kept[learner.intercept] = 0
+    return kept
+
 
 class LinearLearner:
     """Logistic or linear regression. The intercept's weight, if there is one, comes first."""
@@ -91,10 +105,11 @@ class LinearLearner:
     def train(self, weights: Floats, rows: Examples, schedule: Schedule) -> Floats:
         change = np.zeros(len(weights))
         for batch in schedule.batches(rows):
-            part = Examples(rows.x[batch], rows.y[batch])
-            slope = self._mean_product(
-                part.x, self._errors(weights + change, part, schedule.logistic)
-            )
+            part = rows.take(batch)
+            errors = self._errors(weights + change, part, schedule.logistic)
+            slope = self._mean_product(part.x, part.weights * errors)
+            if schedule.decay:
+                slope += schedule.decay * penalized(self, weights + change)
             change -= schedule.rate * (slope + schedule.proximal * change)
         return change
 
@@ -102,16 +117,18 @@ class LinearLearner:
         errors = self._errors(weights, rows, logistic)[:, None]
         return np.hstack([errors[:, : self.lead_in], errors * rows.x])
 
-    def curvature(self, x: Floats, logistic: bool, batch_size: int | None) -> float:
+    def curvature(self, rows: Examples, logistic: bool, batch_size: int | None) -> float:
         """About the most that the mean loss of a batch bends. Its inverse is a safe step size."""
+        x = rows.x
         direction, largest = np.random.default_rng(0).normal(size=self.trainable), 0.0
         for _ in range(_POWER_STEPS):
-            direction = self._mean_product(x, self.scores(direction, x))
+            direction = self._mean_product(x, rows.weights * self.scores(direction, x))
             if (largest := float(np.linalg.norm(direction))) == 0:
                 break
             direction /= largest
         if batch_size is not None and batch_size < len(x):
-            largest += (np.einsum("ij,ij->i", x, x).max() + self.lead_in) / batch_size
+            lengths = rows.weights * (np.einsum("ij,ij->i", x, x) + self.lead_in)
+            largest += lengths.max() / batch_size
         return largest / 4 if logistic else largest
 
     def write_up(self, weights: Floats, scaling: Scaling, result: FedAvgResult) -> None:
@@ -123,6 +140,24 @@ class LinearLearner:
             zip(self.names, map(Estimate.alone, estimates.tolist()), strict=True)
         )
 
+    def read(self, saved: SavedModel) -> tuple[Scaling, Floats]:
+        if saved.coefficients.keys() != set(self.names):
+            raise PlanError(
+                "The model in start_from is a network, or differs in having an intercept. Use "
+                "its plugin and its formula, or remove start_from."
+            )
+        columns = len(self.names) - self.lead_in + 1
+        scaling = Scaling(np.zeros(columns), np.ones(columns), saved.family == "logistic")
+        return scaling, np.array([saved.coefficients[name] for name in self.names])
+
+    def on_scale(self, coefficients: Floats, scaling: Scaling) -> Floats:
+        """The weights that `write_up` would turn into these."""
+        weights = coefficients.copy()
+        if self.lead_in:
+            weights[0] += exact.dot(weights[1:], scaling.centre[:-1]) - scaling.centre[-1]
+        weights[self.lead_in :] *= scaling.scale[:-1]
+        return np.asarray(weights / scaling.scale[-1])
+
     def _errors(self, weights: Floats, rows: Examples, logistic: bool) -> Floats:
         scores = self.scores(weights, rows.x)
         return np.asarray((expit(scores) if logistic else scores) - rows.y)
@@ -132,15 +167,10 @@ class LinearLearner:
 
 
 class Server:
-    """The shared weights, moved by each round's mean update with Nesterov's momentum.
+    """The shared weights, moved by each round's mean update with Nesterov's momentum."""
 
-    `start` is added to every score at first, if the learner has an intercept.
-    """
-
-    def __init__(self, learner: Learner, momentum: float, start: float = 0.0) -> None:
-        self.weights = self._plain = learner.initial.copy()
-        if learner.intercept is not None:
-            self.weights[learner.intercept] += start
+    def __init__(self, learner: Learner, momentum: float, start: Floats) -> None:
+        self.weights = self._plain = start
         self._trainable = learner.trainable
         self.momentum = momentum
         self._rounds = 0

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from veilfit.analyses.custom.plugins import described
-from veilfit.analyses.fedavg.learners import Schedule
-from veilfit.analyses.fedavg.result import FedAvgResult, NetworkScaling, NetworkWeights
+from veilfit.analyses.fedavg.learners import Schedule, penalized
+from veilfit.analyses.fedavg.result import FedAvgResult, NetworkScaling, NetworkWeights, SavedModel
 from veilfit.analyses.fedavg.rows import Examples, Scaling
 from veilfit.common.arrays import Floats
 from veilfit.common.errors import PlanError, VeilfitError
@@ -81,15 +81,19 @@ class Network:
         before = _flat(self._tensors_of(module))
         parameters = [p for p in module.parameters() if p.requires_grad]
         starts = [p.detach().clone() for p in parameters]
-        x, y = self._tensor(rows.x), self._tensor(rows.y)
+        x, y, w = map(self._tensor, rows)
+        decays = self._pieces(schedule.decay * penalized(self, np.ones(len(weights))))
         with _seeded(schedule.seed), torch.enable_grad():
             for batch in schedule.batches(rows):
                 which = batch if isinstance(batch, slice) else torch.tensor(batch, device=x.device)
-                loss = _loss(_scored(module, x[which]), y[which], schedule.logistic)
+                loss = _loss(_scored(module, x[which]), y[which], schedule.logistic, w[which])
                 slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
                 with torch.no_grad():
-                    for value, start, slope in zip(parameters, starts, slopes, strict=True):
-                        value.sub_(schedule.rate * (slope + schedule.proximal * (value - start)))
+                    for value, start, slope, decay in zip(
+                        parameters, starts, slopes, decays, strict=False
+                    ):
+                        pull = schedule.proximal * (value - start) + decay * value
+                        value.sub_(schedule.rate * (slope + pull))
         return _flat(self._tensors_of(module)) - before
 
     def row_gradients(self, weights: Floats, rows: Examples, logistic: bool) -> Floats:
@@ -116,14 +120,34 @@ class Network:
         (*centre, middle), (*scale, unit) = scaling.centre.tolist(), scaling.scale.tolist()
         result.scaling = NetworkScaling(self.terms, centre, scale, middle, unit)
 
+    def read(self, saved: SavedModel) -> tuple[Scaling, Floats]:
+        try:
+            assert saved.weights and saved.scaling and saved.scaling.terms == self.terms
+            state = safetensors.torch.load(base64.b64decode(saved.weights.safetensors))
+            module, own = copy.deepcopy(self.module), saved.scaling
+            module.load_state_dict(state)
+            centre = np.array([*own.centre, own.response_centre]).reshape(len(self.terms) + 1)
+            scale = np.array([*own.scale, own.response_scale]).reshape(centre.shape)
+        except Exception:
+            raise PlanError(
+                "The earlier model is not this network. Use its plugin and options, and its "
+                "formula with the terms in the same order."
+            ) from None
+        return Scaling(centre, scale, saved.family == "logistic"), _flat(self._tensors_of(module))
+
     def _loaded(self, weights: Floats) -> torch.nn.Module:
         """A fresh copy, so that nothing passes from one round to the next but the weights."""
         module = copy.deepcopy(self.module).to(self.device)
-        pieces = torch.split(torch.tensor(weights), [like.numel() for like in self.like.values()])
+        pieces = self._pieces(weights)
         with torch.no_grad():
             for tensor, piece in zip(self._tensors_of(module).values(), pieces, strict=True):
-                tensor.copy_(piece.to(tensor.dtype).reshape(tensor.shape))
+                tensor.copy_(piece)
         return module
+
+    def _pieces(self, weights: Floats) -> list[torch.Tensor]:
+        pieces = torch.split(torch.tensor(weights), [like.numel() for like in self.like.values()])
+        pairs = zip(pieces, self.like.values(), strict=True)
+        return [piece.to(like.dtype).reshape(like.shape).to(self.device) for piece, like in pairs]
 
     def _tensors_of(self, module: torch.nn.Module) -> Tensors:
         found = dict(module.named_parameters()) | dict(module.named_buffers())
@@ -191,10 +215,12 @@ def _scored(module: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
     return scores.reshape(-1)
 
 
-def _loss(scores: torch.Tensor, y: torch.Tensor, logistic: bool) -> torch.Tensor:
+def _loss(
+    scores: torch.Tensor, y: torch.Tensor, logistic: bool, weights: torch.Tensor | None = None
+) -> torch.Tensor:
     if logistic:
-        return torch.nn.functional.binary_cross_entropy_with_logits(scores, y)
-    return ((scores - y) ** 2).mean() / 2
+        return torch.nn.functional.binary_cross_entropy_with_logits(scores, y, weights)
+    return ((scores - y) ** 2 * (1 if weights is None else weights)).mean() / 2
 
 
 def _device(dtype: torch.dtype) -> torch.device:

@@ -2,29 +2,21 @@
 
 import msgspec
 
-from veilfit.analyses.regression.result import RegressionResult
-from veilfit.display.result import UNSET, Estimate, Figure, Maybe, Part
+from veilfit.analyses.trained.result import TrainedResult
+from veilfit.display.result import UNSET, Figure, Maybe, Part
 
 
-class Performance(msgspec.Struct):
-    """On the held-out rows. The noise is an SD, in a private fit."""
+class Round(msgspec.Struct, kw_only=True):
+    """On the held-out rows, but for `training_loss`. The noise is an SD, in a private fit."""
 
     loss: Figure = None
     loss_noise: Figure = None
     auc: Figure = None
     auc_noise: Figure = None
-
-
-class Round(Performance, kw_only=True):
     round: int
     training_loss: Figure = None
     # Spent by then.
     epsilon: Figure = None
-
-
-class Roc(Part):
-    false_positive_rate: list[float]
-    true_positive_rate: list[float]
 
 
 class NetworkWeights(Part):
@@ -41,22 +33,19 @@ class NetworkScaling(Part):
     response_scale: float
 
 
-class FedAvgResult(RegressionResult, kw_only=True):
-    family: str
-    # Why the model is not given.
-    withheld: Maybe[str] = UNSET
-    coefficients: dict[str, Estimate] = {}
+class FedAvgResult(TrainedResult, kw_only=True):
     weights: Maybe[NetworkWeights] = UNSET
     scaling: NetworkScaling | None = None
     plugin: dict[str, str | None] | None = None
-    held_out: Maybe[int] = UNSET
     learning_rate: float | None = None
     clip: float | None = None
     history: list[Round] = []
-    loss: Maybe[float] = UNSET
-    loss_noise: Maybe[float] = UNSET
-    auc: Maybe[float] = UNSET
-    auc_noise: Maybe[float] = UNSET
-    # The most that binning the scores can move the AUC.
-    auc_error: Maybe[float] = UNSET
-    roc: Maybe[Roc] = UNSET
+
+
+class SavedModel(Part):
+    """What `start_from` carries: a linear model's coefficients, or a network."""
+
+    family: str
+    coefficients: dict[str, float] = {}
+    weights: NetworkWeights | None = None
+    scaling: NetworkScaling | None = None

@@ -6,12 +6,9 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from veilfit.analyses.fedavg.keys import FedAvgKeys
+from veilfit.analyses.trained.holdout import shares_of_people
 from veilfit.common.arrays import Array, Bools, Floats, Ints
-from veilfit.data import cells
 from veilfit.data.design import Design
-from veilfit.data.table import Table
-from veilfit.plan.columns import UNDECLARED, Dictionary
 from veilfit.privacy.mechanism import People
 from veilfit.sealing.fixed import Slots
 from veilfit.sums import Reals
@@ -24,11 +21,18 @@ class Scaling(msgspec.Struct, frozen=True):
     centre: Annotated[Floats, Reals("columns")]
     scale: Annotated[Floats, Positives("columns")]
     logistic: bool
+    # Rows' weights are divided by this, their pooled mean.
+    weight: Annotated[float, msgspec.Meta(gt=0)] = 1.0
 
 
 class Examples(NamedTuple):
     x: Floats
     y: Floats
+    # They have a mean of 1 at the site.
+    weights: Floats
+
+    def take(self, rows: Ints | slice) -> "Examples":
+        return Examples(self.x[rows], self.y[rows], self.weights[rows])
 
 
 class SplitRows:
@@ -38,9 +42,10 @@ class SplitRows:
         self.design = design
         self.held_out = held_out
         self.y = design.responses["y"]
+        self.weights = design.roles.get("weights", np.ones(len(design)))
         # The training rows and the held-out rows, in the order of a hash of their values. So
         # no batch and no rounding depends on how the table was sorted.
-        order = np.argsort(_content_hashes(design).to_numpy(), kind="stable")
+        order = np.lexsort([self.weights, content_hashes(design)])
         self.parts: tuple[Ints, Ints] = order[~held_out[order]], order[held_out[order]]
         # The training rows as the gate counts them. Only a fit without epsilon sets it.
         self.training_counts: Slots | None = None
@@ -53,6 +58,14 @@ class SplitRows:
         """The terms, and then the response."""
         return np.column_stack([self.design.x[self.parts[0]], self.y[self.parts[0]]])
 
+    def training_weight(self, scaling: Scaling) -> float:
+        """Without weights, the number of training rows."""
+        return float(self.weights[self.parts[0]].sum() / scaling.weight)
+
+    def shares(self, part: int) -> Floats:
+        person, which = self.design.person, self.parts[part]
+        return shares_of_people(None if person is None else person[which], len(which))
+
     def people(self, which: Ints) -> People:
         clusters = self.design.roles.get("cluster")
         return People(len(which), None if clusters is None else clusters[which])
@@ -61,51 +74,18 @@ class SplitRows:
         """The training rows and the held-out rows."""
         key = scaling.centre.tobytes() + scaling.scale.tobytes()
         if key not in self._scaled:
-            training, held_out = self.parts
-            self._scaled = {key: (self._scale(training, scaling), self._scale(held_out, scaling))}
+            self._scaled = {key: (self.on_scale(0, scaling), self.on_scale(1, scaling))}
         return self._scaled[key]
 
-    def _scale(self, which: Ints, scaling: Scaling) -> Examples:
+    def on_scale(self, part: int, scaling: Scaling) -> Examples:
+        which = self.parts[part]
         x = self.design.x[which]
         x -= scaling.centre[:-1]
         x /= scaling.scale[:-1]
-        return Examples(x, (self.y[which] - scaling.centre[-1]) / scaling.scale[-1])
+        y, weights = (self.y[which] - scaling.centre[-1]) / scaling.scale[-1], self.weights[which]
+        return Examples(x, y, weights / weights.mean() if len(which) else weights)
 
 
-def held_out_rows(
-    analysis: FedAvgKeys, dictionary: Dictionary, table: Table, design: Design
-) -> Bools:
-    """Where a person falls depends on nobody else, so one more person moves no other."""
-    clusters = design.roles.get("cluster")
-    if isinstance(analysis.holdout, str):
-        marks = design.roles["holdout"]
-        table.reject(
-            f"the holdout column {analysis.holdout!r} must hold 0 (to train on) or 1 (held out). "
-            "Recode it, or give a fraction such as holdout = 0.2.",
-            design.rows[(marks != 0) & (marks != 1)],
-        )
-        held: Bools = marks == 1
-        return held if clusters is None else np.isin(clusters, clusters[held])
-    if analysis.cluster is not None:
-        column = dictionary.get(analysis.cluster, UNDECLARED)
-        found = cells.distinct(table, analysis.cluster, column)
-        names = np.array(list(map(repr, found.keys)), object)
-        draws = pd.util.hash_array(names)[found.rows[design.rows]]
-    else:
-        draws = _draws_by_content(design)
-    return np.asarray(draws / 2.0**64 < analysis.holdout)
-
-
-def _content_hashes(design: Design) -> "pd.Series[int]":
+def content_hashes(design: Design) -> Array:
     frame = pd.DataFrame(design.x, copy=False).assign(y=design.responses["y"])
-    return pd.util.hash_pandas_object(frame, index=False)
-
-
-def _draws_by_content(design: Design) -> Array:
-    """A hash of each row's values and of how many equal rows precede it.
-
-    Without that count, a table of a few categories would have whole cells held out.
-    """
-    content = _content_hashes(design)
-    pairs = pd.DataFrame({"content": content, "repeat": content.groupby(content).cumcount()})
-    return pd.util.hash_array(pd.util.hash_pandas_object(pairs, index=False).to_numpy())
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()

@@ -6,30 +6,28 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import numpy as np
 from scipy.special import expit
 
-from veilfit.analyses.fedavg.result import FedAvgResult, Roc
+from veilfit.analyses.custom.keys import PluginKeys
+from veilfit.analyses.fedavg.result import FedAvgResult, SavedModel
 from veilfit.analyses.regression.view import RegressionView
+from veilfit.analyses.trained.starts import Start
+from veilfit.analyses.trained.view import HeldOutDisplay
+from veilfit.common.arrays import Floats
 from veilfit.common.errors import VeilfitError
+from veilfit.data.design import build_design
+from veilfit.data.table import Table
 from veilfit.display import numbers, style
 from veilfit.display.forest import whole_forest
-from veilfit.display.gain import gains_table
 from veilfit.display.result import known
 from veilfit.display.style import GREY, Chart
 from veilfit.display.table import Record, TextTable
-from veilfit.display.view import by_row
+from veilfit.plan.layout import INTERCEPT
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-_MEASURES = {
-    "auc": "Area under the ROC curve",
-    "auc_error": "Most that binning can move that area",
-    "auc_noise": "SD of the noise in that area",
-    "loss": "Loss",
-    "loss_noise": "SD of the noise in that loss",
-}
 
 
 class FedAvgView(RegressionView[FedAvgResult]):
@@ -39,6 +37,7 @@ class FedAvgView(RegressionView[FedAvgResult]):
         super().__init__(*arguments)
         self.classifies = self.result.family == "logistic"
         self.ratio = "Odds ratio" if self.classifies else None
+        self._held_out = HeldOutDisplay(self, self.result)
         if self.keys.get("participation", 1) < 1:
             self.disclosure = (
                 "A total of federated averaging covered only the sites sampled for its round, so "
@@ -49,29 +48,13 @@ class FedAvgView(RegressionView[FedAvgResult]):
         return expit(eta) if self.classifies else eta
 
     def tables(self) -> list[TextTable]:
-        result, found = self.result, [self._performance()]
-        findings = self.document.get("rehearsal", {}).get("findings", {}).get(self.name)
-        if findings and not self.private:
-            found.append(gains_table(findings))
+        result = self.result
+        found = self._held_out.tables({"rounds": ("Rounds of training", len(result.history))})
         if result.withheld:
             found[0].notes.append("The model is withheld, so it has no coefficients or weights.")
         elif result.coefficients:
             found.append(self.coefficient_table(["A trained model has no intervals or p-values."]))
         return found
-
-    def _performance(self) -> TextTable:
-        result, loss = self.result, "Mean log loss" if self.classifies else "Mean squared error"
-        table = TextTable(["Measure", "Value"], [], key="performance", title="Performance")
-        for key, title in (_MEASURES | {"loss": loss}).items():
-            if (value := known(getattr(result, key))) is not None:
-                table.add(title, numbers.number(value))
-                table.records.append({"measure": key, "value": value})
-        if result.held_out:
-            table.add("Held-out rows", "about " * self.private + numbers.count(result.held_out))
-            table.records.append({"measure": "held_out", "value": result.held_out})
-        table.add("Rounds of training", numbers.count(len(result.history)))
-        table.records.append({"measure": "rounds", "value": len(result.history)})
-        return table
 
     def charts(self) -> list[Chart]:
         found = []
@@ -82,25 +65,14 @@ class FedAvgView(RegressionView[FedAvgResult]):
                 found.append(
                     Chart(f"history-{key}", caption, partial(_draw_history, rounds, key, title))
                 )
-        if roc := known(self.result.roc):
-            draw = partial(_draw_roc, roc, known(self.result.auc))
-            found.append(
-                Chart(
-                    "roc",
-                    "ROC curve on the held-out rows of all sites.",
-                    draw,
-                    (3.4, 3.4),
-                    (2.8, 2.8),
-                )
-            )
-        return found
+        return found + self._held_out.charts()
 
     def plots(self) -> list[Chart]:
         return [*self.charts(), whole_forest(self)] if self.coefficients else self.charts()
 
     def records(self) -> dict[str, list[Record]]:
         return {
-            "roc": by_row(known(self.result.roc)),
+            **self._held_out.records(),
             "history": msgspec.to_builtins(self.result.history),
         }
 
@@ -121,17 +93,54 @@ class FedAvgView(RegressionView[FedAvgResult]):
             yield f"In each, a site trained for {numbers.counted(keys['local_epochs'], 'epoch')}."
         if keys.get("participation", 1) < 1:
             yield f"Each round sampled {keys['participation']:.0%} of the sites."
-        if result.held_out:
-            yield "Performance was measured on held-out rows, totalled over the sites."
+        if column := keys.get("weights"):
+            yield f"Training rows were weighted by {self.labels.bare(column)}."
+        yield from self._penalty_sentences()
+        yield from self._held_out.sentences()
         if plugin := result.plugin:
             yield f"The network is that of the plug-in {plugin['name']} {plugin['version']}."
 
     def predict(self, rows: "pd.DataFrame", type: str | None, times: Any) -> Any:
         if self.result.withheld:
             raise VeilfitError(self.result.withheld)
-        if self.result.weights:
-            raise VeilfitError("A network predicts through torch. docs/fedavg.md shows how.")
-        return super().predict(rows, type, times)
+        if not self.result.weights:
+            return super().predict(rows, type, times)
+        import pandas as pd
+
+        kind, eta = self.prediction_type(type, times, "response", "link"), self._network(rows)
+        return pd.Series(eta if kind == "link" else self.mean(eta), rows.index, name=kind)
+
+    def _network(self, rows: "pd.DataFrame") -> Floats:
+        """Its scores, through the plug-in that the result pins."""
+        from veilfit.analyses.custom.plugins import Plugin
+        from veilfit.analyses.fedavg.network import Network
+        from veilfit.analyses.regression.predict import prediction_layout
+
+        if not self.result.plugin:
+            raise VeilfitError(
+                "This network was given as a Python object, which a result cannot hold. Load its "
+                "weights into your module, as docs/fedavg.md shows, or name it as a plugin."
+            )
+        named = {key: self.keys.get(key) for key in ("plugin", "version", "sha256", "options")}
+        plugin = Plugin(PluginKeys(name=self.name, model="fedavg", formula="", **named))
+        layout, build = prediction_layout(self, False), plugin.load("network").network
+        network = Network(lambda inputs: build(inputs, **plugin.options), layout.names, False)
+        scaling, weights = network.read(self.start().parameters)
+        design, eta = build_design(layout, Table("new rows", rows)), np.full(len(rows), np.nan)
+        found = network.scores(weights, (design.x - scaling.centre[:-1]) / scaling.scale[:-1])
+        eta[design.rows] = scaling.centre[-1] + scaling.scale[-1] * found
+        return eta
+
+    def start(self) -> Start:
+        result = self.result
+        if result.withheld:
+            raise VeilfitError(result.withheld)
+        # A term without an estimate had no part in the scores.
+        estimates = {name: term.estimate or 0.0 for name, term in result.coefficients.items()}
+        terms = result.scaling.terms if result.scaling else [n for n in estimates if n != INTERCEPT]
+        return Start(
+            terms, SavedModel(result.family, estimates, known(result.weights), result.scaling)
+        )
 
 
 def _draw_history(rounds: list[Record], key: str, title: str, axes: "Axes") -> None:
@@ -142,12 +151,3 @@ def _draw_history(rounds: list[Record], key: str, title: str, axes: "Axes") -> N
         axes.errorbar(x, y, noise, fmt="none", ecolor=GREY, elinewidth=0.8)
     style.count_along(axes)
     style.frame(axes, "Round", title)
-
-
-def _draw_roc(roc: Roc, auc: float | None, axes: "Axes") -> None:
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=(0, (3, 2)))
-    axes.plot(roc.false_positive_rate, roc.true_positive_rate, **style.series(0))
-    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    if auc is not None:
-        axes.text(0.97, 0.04, f"AUC {auc:.3f}", ha="right", transform=axes.transAxes)
-    style.frame(axes, "False positive rate", "True positive rate")

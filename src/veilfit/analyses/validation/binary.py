@@ -6,6 +6,8 @@ import numpy as np
 
 from veilfit.analyses import bins
 from veilfit.analyses.bins import Groups, Histogram
+from veilfit.analyses.operating_points.cuts import review_edges
+from veilfit.analyses.operating_points.points import average_precision
 from veilfit.analyses.validation import figures
 from veilfit.analyses.validation.calibration import calibrate
 from veilfit.analyses.validation.result import Calibration, Performance
@@ -55,13 +57,14 @@ class BinaryTotals:
         found.auc_error = self.groups.auc_error(self.classes) if self.groups else None
         intercept, slope = (figures.wald(*pair) for pair in self.line)
         found.calibration = Calibration(intercept, slope, None)
-        found.operating_points = None
+        found.operating_points = found.average_precision = None
         if self.counts is not None:
             found.calibration.bins = figures.calibration_bins(
                 self.counts, self.risks, not self.clustered
             )
-            if len(self.edges):
+            if self.groups and len(self.edges):
                 found.operating_points = figures.operating_points(self.counts, self.edges)
+                found.average_precision = average_precision(self.counts, self.groups.running)
         return self._warnings()
 
     def _warnings(self) -> list[str]:
@@ -78,8 +81,8 @@ class BinaryTotals:
             )
         elif not len(self.edges):
             said.append(
-                "The ROC and decision curves are withheld: no threshold was found with min_cell = "
-                f"{self.min_cell} people of each class on both sides."
+                "The operating points and their curves are withheld: no threshold was found with "
+                f"min_cell = {self.min_cell} people of each class on both sides."
             )
         return said
 
@@ -127,7 +130,7 @@ def _rank(scorer: Scorer, totals: BinaryTotals) -> Lead[None]:
     ranks = yield from ask(RanksOfEvents(scorer, groups.edges, groups.ranks))
     totals.groups, totals.area = groups, bins.auc_of(ranks, classes)
 
-    edges = groups.curve_edges(totals.area, classes, totals.errors.counts[1], least, _WIDE_BINS)
+    edges = review_edges(groups, totals.area, classes, totals.errors.counts[1], least, _WIDE_BINS)
     edges = edges[: MOST_WIDE_BINS - 1]
     rows, people = yield from ask(ClassesInBins(scorer, edges))
     if len(ends := bins.merged_ends(rows, people, least)):

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from veilfit.analyses.validation.result import AcrossSites, Bins, OperatingPoints, RisksAtTimes
+from veilfit.analyses.operating_points.points import OperatingPoints
+from veilfit.analyses.validation.result import AcrossSites, Bins, RisksAtTimes
 from veilfit.display import forest, style
 from veilfit.display.result import Estimate
 from veilfit.display.style import GREY, INK
@@ -61,7 +62,7 @@ def decision_curve(points: OperatingPoints, prevalence: float, axes: "Axes") -> 
     end = min(1, 1.1 * max(*points.threshold, prevalence))
     thresholds = np.linspace(0, min(end, 0.999), 200)
     everyone = prevalence - (1 - prevalence) * thresholds / (1 - thresholds)
-    x, y = [0, *points.threshold], [prevalence, *points.net_benefit]
+    x, y = [0, *points.threshold], [prevalence, *(points.net_benefit or ())]
     handles = [
         *axes.plot(x, y, ".", linewidth=1.5, markersize=5, **style.series(0)),
         *axes.plot(thresholds, everyone, linewidth=1.2, **style.series(1)),

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from veilfit.analyses.km.view import KmView
+from veilfit.analyses.operating_points.view import ESTIMATED, points_table, precision_recall_chart
 from veilfit.analyses.validation import charts
 from veilfit.analyses.validation.charts import NARROW_SQUARE, SQUARE
 from veilfit.analyses.validation.result import (
@@ -66,6 +67,8 @@ class PredictionDisplay:
 
     def tables(self) -> list[TextTable]:
         found = [self._measures(self.found)] if self.found else []
+        if points := self.found and known(self.found.operating_points):
+            found.append(points_table(points))
         found += [self._by_site()] if self.sites else []
         found += [self._at_times()] if self.calibration.at else []
         note = f"Equal groups of the scores{self._scores}."
@@ -85,6 +88,10 @@ class PredictionDisplay:
         for key, own in _estimates(found).items():
             table.add(_LABELS[key], _cell(key, own))
             table.records.append({"measure": key, **msgspec.to_builtins(own)})
+        if (average := known(found.average_precision)) is not None:
+            table.add("Average precision", numbers.number(average))
+            table.records.append({"measure": "average_precision", "estimate": average})
+            table.notes.append(ESTIMATED)
         if self.by and found.n:
             table.notes.append(f"The scores of {found.n:,} rows{self._scores}.")
         if found.concordance:
@@ -215,6 +222,8 @@ class PredictionDisplay:
             caption = f"Decision curve: the net benefit of treating those above a threshold. {dots}"
             draw = partial(charts.decision_curve, points, sum(bins.events) / sum(bins.n))
             yield Chart("decision", caption, draw, (4.4, 3.0))
+            average = known(self.found.average_precision)
+            yield precision_recall_chart(points, average, f"the predicted risks{self._scores}")
 
     def _site_charts(self) -> Iterator[Chart]:
         key = "concordance" if self.found and self.found.concordance else "auc"
@@ -245,7 +254,6 @@ class PredictionDisplay:
             "calibration-bins-by-site": [
                 {"site": n, **row} for n, own in of_sites for row in by_row(own)
             ],
-            "operating-points": by_row(self.found and known(self.found.operating_points)),
             "risk-groups-curves": self._curves.records()["curves"] if self._curves else [],
         }
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from scipy import special
 
-from veilfit.analyses.validation.result import Bins, OperatingPoints
+from veilfit.analyses.operating_points import points
+from veilfit.analyses.validation.result import Bins
 from veilfit.common.arrays import Floats, Ints
 from veilfit.display.result import Estimate
 
@@ -55,16 +56,10 @@ def calibration_bins(counts: Ints, risks: Floats, independent: bool) -> Bins:
     return Bins(n.tolist(), events.tolist(), predicted, observed, lower, upper)
 
 
-def operating_points(counts: Ints, edges: Floats) -> OperatingPoints:
-    """At each edge between two bins. Net benefit is that of Vickers and Elkin."""
+def operating_points(counts: Ints, edges: Floats) -> points.OperatingPoints:
+    """At each edge between two bins, with the net benefit."""
     (negatives, positives), n, odds = counts.sum(axis=1), counts.sum(), np.exp(edges)
-    false, true = (counts.sum(axis=1, keepdims=True) - np.cumsum(counts, axis=1))[:, :-1]
-    return OperatingPoints(
-        threshold=special.expit(edges).tolist(),
-        flagged=((true + false) / n).tolist(),
-        recall=(true / positives).tolist(),
-        precision=(true / (true + false)).tolist(),
-        false_positive_rate=(false / negatives).tolist(),
-        net_benefit=((true - false * odds) / n).tolist(),
-        net_benefit_of_all=((positives - negatives * odds) / n).tolist(),
-    )
+    found, (false, true) = points.operating_points(counts, edges), points.above_edges(counts)
+    found.net_benefit = ((true - false * odds) / n).tolist()
+    found.net_benefit_of_all = ((positives - negatives * odds) / n).tolist()
+    return found

@@ -10,12 +10,13 @@ import numpy as np
 from scipy.special import logit
 
 from veilfit.analyses.kind import Kind
+from veilfit.analyses.operating_points.points import OperatingPoints
 from veilfit.analyses.validation import figures, pairs
 from veilfit.analyses.validation.binary import measure_risks
 from veilfit.analyses.validation.display import PredictionDisplay
 from veilfit.analyses.validation.grouping import Grouping
 from veilfit.analyses.validation.keys import GroupCount
-from veilfit.analyses.validation.result import Calibration, OperatingPoints, Performance, RiskGroups
+from veilfit.analyses.validation.result import Calibration, Performance, RiskGroups
 from veilfit.analyses.validation.risk_groups import NO_GROUPS, measure_groups
 from veilfit.analyses.validation.scorer import CERTAIN, Scorer
 from veilfit.analyses.validation.sums import BINARY_SUMS
@@ -52,6 +53,7 @@ class ScoreResult(Result, kw_only=True):
     concordance: Estimate | None = None
     calibration: Calibration | None = None
     operating_points: Maybe[OperatingPoints] = UNSET
+    average_precision: Maybe[float] = UNSET
     risk_groups: RiskGroups | None = None
 
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from veilfit.analyses.km.result import Curve, Median
+from veilfit.analyses.operating_points.points import OperatingPoints
 from veilfit.display.result import UNSET, Estimate, Figure, Maybe, Part
 
 
@@ -36,18 +37,6 @@ class Calibration(Part):
     at: RisksAtTimes | None = None
 
 
-class OperatingPoints(msgspec.Struct):
-    """A row is flagged if its predicted risk is above the threshold."""
-
-    threshold: list[float]
-    flagged: list[float]
-    recall: list[float]
-    precision: list[float]
-    false_positive_rate: list[float]
-    net_benefit: list[float]
-    net_benefit_of_all: list[float]
-
-
 class Performance(Part, kw_only=True):
     """Of a binary outcome's predicted risks, or of a survival model's score."""
 
@@ -60,6 +49,7 @@ class Performance(Part, kw_only=True):
     concordance: Estimate | None = None
     calibration: Calibration | None = None
     operating_points: Maybe[OperatingPoints] = UNSET
+    average_precision: Maybe[float] = UNSET
 
 
 class AcrossSites(msgspec.Struct):

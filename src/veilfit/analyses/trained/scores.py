@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from veilfit.analyses.fedavg.result import Roc
+from veilfit.analyses.trained.result import Roc
 from veilfit.common.arrays import Floats, Ints
 
 _ROC_POINTS = 200

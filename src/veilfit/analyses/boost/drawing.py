@@ -1,0 +1,118 @@
+"""Draws the splits of new trees: mostly on columns, and pairs of splits, that have mattered."""
+
+import random
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from veilfit.analyses.boost.leaves import Evidence
+from veilfit.analyses.boost.survey import Marginal
+from veilfit.analyses.boost.trees import Split
+from veilfit.common.arrays import Floats
+from veilfit.numerics import exact
+from veilfit.plan.variables import Variable
+
+# Every column keeps this much promise, so that none is given up.
+_FLOOR = 0.3
+# Evidence fades by this factor in each round.
+_FADING = 0.97
+# A pair is remembered for its evidence beyond this. Up to such a share of trees start from one.
+_NOTABLE, _FROM_PAIRS = 3, 0.25
+# For a column with missing values, the chance that a split asks only whether it is missing.
+_MISSING_ALONE = 0.25
+_COMMON_LEVELS = 64
+
+
+class Drawn(NamedTuple):
+    column: int
+    split: Split
+
+
+class SplitDrawer:
+    def __init__(
+        self, variables: Mapping[str, Variable], marginals: Mapping[str, Marginal], seed: int
+    ) -> None:
+        self._variables, self._marginals = list(variables.values()), list(marginals.values())
+        self._cuts = [own.cuts() for own in self._marginals]
+        # Python promises the same `random()` in every version. The splits are no secret.
+        self._random = random.Random(seed).random
+        self._excess, self._tries = np.zeros((2, len(variables)))
+        self._pairs: list[tuple[Drawn, Drawn]] = []
+        self._pair_weights: list[float] = []
+        self._weights = self._column_weights()
+
+    def promise(self, tree: list[Drawn]) -> Floats:
+        return np.asarray(self._weights[[own.column for own in tree]] / (1 + _FLOOR))
+
+    def draw(self, depth: int) -> list[Drawn]:
+        tree, weights = [], np.array(self._pair_weights)
+        if self._pairs and self._random() < _FROM_PAIRS * min(1, exact.total(weights) / 10):
+            tree = list(map(self._moved, self._pairs[self._choose(weights)]))
+        while len(tree) < depth:
+            # A column comes again only once all have come.
+            uses = np.bincount([own.column for own in tree], minlength=len(self._weights))
+            column = self._choose(self._weights * (uses == uses.min()))
+            tree.append(Drawn(column, self._split(column)))
+        return tree
+
+    def learn(self, trees: list[list[Drawn]], evidence: list[Evidence]) -> None:
+        """From one round."""
+        for tree, found in zip(trees, evidence, strict=True):
+            for own, excess in zip(tree, found.splits, strict=True):
+                self._excess[own.column] += excess
+                self._tries[own.column] += 1
+            for (first, second), excess in found.pairs.items():
+                if excess > _NOTABLE:
+                    self._pairs.append((tree[first], tree[second]))
+                    self._pair_weights.append(excess - _NOTABLE)
+                    for own in self._pairs[-1]:
+                        self._excess[own.column] += (excess - _NOTABLE) / 2
+        self._excess *= _FADING
+        self._tries *= _FADING
+        self._pair_weights = [weight * _FADING for weight in self._pair_weights]
+        self._weights = self._column_weights()
+
+    def _column_weights(self) -> Floats:
+        sizes = np.sqrt((self._excess / (self._tries + 1)).clip(0))
+        return np.asarray(sizes / (exact.mean(sizes) + 0.5) + _FLOOR)
+
+    def _split(self, column: int) -> Split:
+        variable, marginal, cuts = self._variables[column], self._marginals[column], self._cuts
+        if variable.kind == "factor":
+            return self._split_of_levels(variable, marginal)
+        if marginal.missing and (not cuts[column] or self._random() < _MISSING_ALONE):
+            return Split(variable.name, missing=True)
+        # Where noise has hidden a column, zero is the best guess.
+        above = (cuts[column] or [0.0])[self._below(len(cuts[column]))]
+        if marginal.missing:
+            return Split(variable.name, above, missing=self._random() < 0.5)
+        # No missing value was seen, so one goes with the most rows.
+        higher = exact.total(marginal.people[marginal.edges[1:] > above])
+        return Split(variable.name, above, missing=bool(2 * higher > exact.total(marginal.people)))
+
+    def _split_of_levels(self, variable: Variable, marginal: Marginal) -> Split:
+        """One level, or half of the common ones. Being missing is a level, and the last."""
+        people = marginal.likely_people
+        if len(people) < 4 or self._random() < 0.5:
+            chosen = [self._choose(np.sqrt(people))]
+        else:
+            common = np.argsort(-people, kind="stable")[:_COMMON_LEVELS].tolist()
+            chosen = sorted(sorted(common, key=lambda _: self._random())[: len(common) // 2])
+        levels = tuple(variable.levels[place] for place in chosen if place < len(variable.levels))
+        return Split(variable.name, levels=levels, missing=len(levels) < len(chosen))
+
+    def _moved(self, drawn: Drawn) -> Drawn:
+        """To the next cut on either side, or not at all."""
+        split, cuts = drawn.split, self._cuts[drawn.column]
+        if split.above not in cuts:
+            return drawn
+        place = min(max(cuts.index(split.above) + self._below(3) - 1, 0), len(cuts) - 1)
+        return Drawn(drawn.column, Split(split.column, cuts[place], missing=split.missing))
+
+    def _below(self, count: int) -> int:
+        return int(self._random() * count)
+
+    def _choose(self, weights: Floats) -> int:
+        running = np.add.accumulate(weights)
+        return int(np.searchsorted(running, self._random() * running[-1], side="right"))

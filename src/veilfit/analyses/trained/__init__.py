@@ -1,0 +1,1 @@
+"""What FedAvg and boosted trees share: held-out rows, their evaluation, and an earlier model."""
