@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from veilfit.analyses import build_models, parse_plan
+from veilfit.analyses.boost import forecast as boost
+from veilfit.analyses.boost.keys import BoostKeys
+from veilfit.analyses.boost.model import Boost
 from veilfit.analyses.surrogate import surrogate
 from veilfit.common.errors import PlanError
 from veilfit.data.table import Table
@@ -20,7 +23,7 @@ from veilfit.sums import Model
 from veilfit.sums.noisy import PrivateModel
 from veilfit.sums.rounds import run_in_clear
 
-MODELS = ("linear", "logistic", "poisson", "cox", "km", "table1")
+MODELS = ("linear", "logistic", "poisson", "cox", "km", "table1", "boost")
 # Past this, each simulated row stands for several.
 _MOST_ROWS = 3000
 _SITES = 3
@@ -40,10 +43,17 @@ def forecast(
     """For each figure and epsilon, the median distance from the result without noise."""
     require_sites(guess.sites, plan.rules, "are expected")
     rows = min(guess.rows, _MOST_ROWS)
+    if isinstance(analysis, BoostKeys):
+        rows = boost.simulated_rows(guess.rows, guess.event_rate)
+        # An earlier model knows nothing of made-up rows.
+        analysis = analysis.model_copy(update={"start_from": None})
     models = [_model(plan, analysis, guess, rows, epsilon) for epsilon in (*epsilons, MOST_EPSILON)]
     with blamed_on(analysis):
         if analysis.model != "poisson" and guess.event_rate >= 1:
             raise PlanError("--event-rate is a share of the rows here, so it must be below 1.")
+        if trees := [model for model in models if isinstance(model, Boost)]:
+            # Each of their runs takes far longer.
+            return boost.forecast(trees, epsilons, rows, guess.event_rate, math.ceil(runs / 3))
         frame = surrogate(models[0], analysis, plan.columns, rows, guess.event_rate)
     sites = [models[0].prepare(Table("surrogate", frame[i::_SITES])) for i in range(_SITES)]
     exact = run_in_clear(models.pop(), sites)

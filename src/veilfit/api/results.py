@@ -13,8 +13,8 @@ from pandas.api.types import is_scalar
 
 from veilfit.analyses import view_of, views
 from veilfit.analyses.trained.starts import Chosen
-from veilfit.common.errors import AnalysisRefused, VeilfitError
-from veilfit.data.cohort import with_what_follows
+from veilfit.api.new_rows import predictions
+from veilfit.common.errors import AnalysisRefused, VeilfitError, listing
 from veilfit.display.flow import FlowView
 from veilfit.display.view import Document, View
 from veilfit.report import terminal
@@ -91,7 +91,7 @@ class Fit:
         type: str | None = None,
         times: Sequence[float] | None = None,
     ) -> Any:
-        """A value for each row, or NaN where it misses a cell. It runs here, and opens nothing.
+        """A value for each row, or NaN where it has none. It runs here, and opens nothing.
 
         `type` is "response" (the default) or "link". For survival models it is "link" (the
         default), "risk", or "survival", which gives a column for each of `times`. For ordinal and
@@ -104,7 +104,16 @@ class Fit:
             frame = pd.DataFrame([new_rows] if one_row else new_rows)
         except ValueError as error:
             raise VeilfitError(f"Give predict columns of one length ({error}).") from None
-        return self._view.predict(with_what_follows(frame, self._view.plan), type, times)
+        return predictions(self._view, frame, type, times)
+
+    def to_sklearn(self, threshold: float | None = None) -> Any:
+        """A fitted scikit-learn estimator that takes a DataFrame. It can be pickled.
+
+        A classifier's `predict` flags the rows whose probability is above `threshold`, or 0.5.
+        """
+        from veilfit.api.estimators import estimator_of
+
+        return estimator_of(copy.deepcopy(self._view.document), self.name, threshold)
 
     def _as_start(self) -> Chosen:
         return Chosen(self._document, self.name)
@@ -152,6 +161,15 @@ class Fits(Mapping[str, Fit]):
     def warnings(self) -> list[str]:
         """Every analysis's warnings, and what a rehearsal's sites told their stewards."""
         return [*self._notes, *terminal.warnings_of(self._document)]
+
+    def to_sklearn(self, threshold: float | None = None) -> Any:
+        """That of the plan's one analysis. With several, name one: `fits[name].to_sklearn()`."""
+        if len(self) > 1:
+            raise VeilfitError(
+                f"The result has the analyses {listing(list(map(repr, self)))}. Name one, as in "
+                f"result[{next(iter(self))!r}].to_sklearn()."
+            )
+        return next(iter(self.values())).to_sklearn(threshold)
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""

@@ -17,7 +17,12 @@ _EPSILONS = (0.5, 1.0, 2.0, 4.0)
 _ASSUMED = (
     "Each figure is the median error that noise adds; for curves and groups, the largest such. The "
     "rows were simulated from the plan: independent columns, levels equally common, and bounds 3 "
-    "SD from the mean. Rare levels, correlated columns and skewed values all add error."
+    "SD from the mean. Rare levels, correlated columns and skewed values all add error. For trees, "
+    "the outcome follows up to six of the columns."
+)
+_TOO_SMALL = (
+    "{:,} rows are too few for trees at epsilon {:g}: noise would take over a fifth of what they "
+    'could find. Use model = "{}", which needs fewer rows, or raise epsilon.'
 )
 
 
@@ -69,6 +74,11 @@ def forecast(
             entry["share"] = analysis.fraction
         if not as_json:
             console.print(terminal.table_view(_table(analysis.name, entry)))
+        # The plan's own epsilon matters most, unless others were asked for.
+        small = [e for e in entry.get("too_small_at", ()) if epsilon or e == analysis.epsilon]
+        if small:
+            entry["advice"] = _TOO_SMALL.format(expected, max(small), entry["instead"])
+            say("Warning", f"Analysis {analysis.name!r}: {entry['advice']}")
     if not found:
         raise VeilfitError(f"Only these models have a forecast: {', '.join(forecasting.MODELS)}.")
     if as_json:

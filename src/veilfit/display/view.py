@@ -88,6 +88,15 @@ class View(Generic[R]):
     def predict(self, rows: "pd.DataFrame", type: str | None, times: Any) -> Any:
         raise VeilfitError(f"A {self.result.model} analysis predicts nothing. Use summary().")
 
+    def predictors(self, with_strata: bool = False) -> list[str]:
+        """The columns that `predict` reads."""
+        return []
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """Those whose probabilities `predict` gives. Of two, it may give only the second's."""
+        return None
+
     def covariance(self) -> "pd.DataFrame":
         raise VeilfitError(f"A {self.result.model} analysis has no covariance. Use summary().")
 

@@ -11,7 +11,7 @@ from veilfit.analyses.boost.keys import MOST_DEPTH
 from veilfit.analyses.boost.model import terms_of, tree_variables
 from veilfit.analyses.boost.result import BoostResult, Forest
 from veilfit.analyses.boost.trees import Rows, are_sound
-from veilfit.analyses.regression.predict import prediction_layout
+from veilfit.analyses.regression.predict import outcome_classes, prediction_layout
 from veilfit.analyses.trained.starts import Start
 from veilfit.analyses.trained.view import HeldOutDisplay
 from veilfit.common.errors import PlanError, VeilfitError
@@ -37,8 +37,11 @@ class BoostView(View[BoostResult]):
         return HeldOutDisplay(self, self.result)
 
     @property
-    def classes(self) -> int | None:
-        return 2 if self.result.family == "logistic" else None
+    def classes(self) -> list[Any] | None:
+        return outcome_classes(self) if self.result.family == "logistic" else None
+
+    def predictors(self, with_strata: bool = False) -> list[str]:
+        return prediction_layout(self, False).formula.columns
 
     def tables(self) -> list[TextTable]:
         trees = known(self.result.trees)

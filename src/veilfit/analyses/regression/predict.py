@@ -15,6 +15,7 @@ from veilfit.data.design import build_design
 from veilfit.data.table import Table
 from veilfit.data.variable import read_variable
 from veilfit.display.view import View
+from veilfit.plan import syntax
 from veilfit.plan.columns import Column
 from veilfit.plan.formula import expand
 from veilfit.plan.layout import INTERCEPT, Layout
@@ -73,6 +74,17 @@ def prediction_layout(view: View[Any], with_strata: bool) -> Layout:
     for name in set(dictionary) - set(right.factor_columns):
         dictionary[name] = dictionary[name].model_copy(update={"values": None})
     return Layout(right, dictionary, {}, absorbs_intercept=absorbed)
+
+
+def outcome_classes(view: View[Any]) -> list[Any]:
+    """The declared levels of an outcome that is a category, or else 0 and 1."""
+    left = syntax.parse(view.keys["formula"])[0]
+    assert left is not None
+    if as_factor := left.calls("C", "factor"):
+        left = left.children[0]
+    keys = view.plan.get("columns", {}).get(left.value, {}) if left.kind == "column" else {}
+    has_levels = as_factor or "levels" in keys or hasattr(view.result, "levels")
+    return list(Column(**keys).categories) if keys and has_levels else [0, 1]
 
 
 def needed_columns(result: RegressionResult, layout: Layout) -> list[int]:

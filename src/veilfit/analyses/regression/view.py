@@ -220,6 +220,20 @@ class RegressionView(WeightedView[R], CoefficientView[R]):
         eta = linear_predictor(self, self.result, rows).eta
         return pd.Series(eta if kind == "link" else self.mean(eta), rows.index, name=kind)
 
+    def predictors(self, with_strata: bool = False) -> list[str]:
+        from veilfit.analyses.regression.predict import needed_columns, prediction_layout
+
+        layout = prediction_layout(self, with_strata)
+        if self.selected and not hasattr(self.result, "outcomes"):
+            layout = layout.restricted(needed_columns(self.result, layout))
+        return layout.formula.columns
+
+    @property
+    def classes(self) -> list[Any] | None:
+        from veilfit.analyses.regression.predict import outcome_classes
+
+        return outcome_classes(self) if self.ratio == "Odds ratio" else None
+
     def outcome(self) -> str | None:
         return self.result.outcome or super().outcome()
 

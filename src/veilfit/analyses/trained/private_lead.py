@@ -52,7 +52,7 @@ class Untrained:
         """
         if logistic:
             return abs(self.intercept) + 4
-        return float(np.clip(0.005 * self.people / noise, 9, 2500) * self.spread * self.spread)
+        return float(np.clip(0.0125 * self.people / noise, 9, 2500) * self.spread * self.spread)
 
 
 class FinalSums(NamedTuple):
