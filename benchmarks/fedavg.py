@@ -50,7 +50,6 @@ def private_fits(rows, keys, repeats):
     sites = site_tables(rows, "org")
     (model,) = build_models(sites.complete(single_analysis_plan("fedavg", keys)))
     # Each site's own model only informs its steward, and would take most of the time.
-    model.compare_with_own = lambda *_: None
     prepared = [model.prepare(table) for table in sites.tables]
     entries = [run_in_clear(model, prepared) for _ in range(repeats)]
     return [entry for entry in entries if not entry["withheld"]]

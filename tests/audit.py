@@ -150,10 +150,15 @@ class _Probe:
             yield (moved - exact) / np.where(sd > 0, sd, 1)
 
     def spent_on(self, neighbour):
-        total = 0
+        """A query may also use the budget of earlier ones that this person did not move at all."""
+        total = unused = 0
         for query, shift in zip(self.queries, self.shifts(neighbour), strict=True):
             rho, cost = shift @ shift / 2, self.model.cost(query)
-            if rho > cost:
+            if not rho:
+                unused += cost
+            elif cost < rho <= cost + unused:
+                unused -= rho - cost
+            elif rho > cost:
                 raise Leak(
                     f"one person moves {type(query).__name__} {math.sqrt(rho / cost):.3g} times "
                     "as far as its noise covers"
@@ -199,6 +204,8 @@ def _scramble(value, size, rng):
         return type(value)(**{name: _scramble(part, size, rng) for name, part in parts})
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         return size * rng.normal(size=value.shape)
+    if isinstance(value, list | tuple):
+        return type(value)(_scramble(part, size, rng) for part in value)
     if isinstance(value, float):
         # Equal numbers stay equal, since a site may insist that one never changes.
         return size * random.Random(value).random()

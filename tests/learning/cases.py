@@ -38,12 +38,38 @@ def customers(sizes=(120, 200, 80), seed=0):
     return frames
 
 
-def rare_outcome(rows, intercept, seed=1):
-    """Three sites, with normal x and logit P(y) = x + intercept."""
+def rare_outcome(rows, intercept, seed=1, slope=1):
+    """Three sites, with normal x and logit P(y) = slope * x + intercept."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=rows)
-    table = pd.DataFrame({"x": x, "y": (rng.random(rows) < expit(x + intercept)).astype(int)})
+    y = rng.random(rows) < expit(slope * x + intercept)
+    table = pd.DataFrame({"x": x, "y": y.astype(int)})
     return {f"s{site}": table[site::3] for site in range(3)}
+
+
+def transactions(rows, seed=0, phone=0.0):
+    """So many at each of three sites. The class `y` and the quantity `cost` follow a step, a
+    missing value and an interaction, and `noise` does nothing."""
+    rng, frames = np.random.default_rng(seed), {}
+    for site in range(3):
+        amount, year = rng.lognormal(4, 1, rows).round(2), rng.integers(2015, 2025, rows)
+        channel = rng.choice(["shop", "web", "phone"], rows, p=[0.5, 0.3, 0.2])
+        device = np.where(rng.random(rows) < 0.2, np.nan, rng.normal(size=rows))
+        eta = 1.2 * (year > 2020) + 1.5 * np.isnan(device) + 2 * (amount > 60) * (channel == "web")
+        eta += 0.5 * np.log(amount) - 4.5 + phone * (channel == "phone")
+        frames[f"s{site}"] = pd.DataFrame(
+            {
+                "amount": amount,
+                "year": year,
+                "channel": channel,
+                "device": device,
+                "noise": rng.normal(size=rows),
+                "y": (rng.random(rows) < expit(eta)).astype(int),
+                "cost": (500 + 80 * eta + rng.normal(0, 40, rows)).clip(0, 1000),
+                "test": (np.arange(rows) % 4 == 0).astype(int),
+            }
+        )
+    return frames
 
 
 def pooled(frames):

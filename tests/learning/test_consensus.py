@@ -1,15 +1,30 @@
-"""study.consensus."""
+"""cvxpy problems: study.consensus, and a plug-in that offers `problem`."""
+
+import functools
+from site import addsitedir
 
 import numpy as np
 import pandas as pd
 import pytest
 from learning.cases import customers, pooled, study_of, with_ones
+from parties.consortium import MASKS, SITES, Consortium
+from sklearn.linear_model import QuantileRegressor
 
 import veilfit
 from veilfit.demos import DATA
 
 pytestmark = pytest.mark.slow
 FRAMES = {site: rows.assign(b=(rows.b - 50) / 10) for site, rows in customers().items()}
+
+
+def costs():
+    """Near 3,000, with 300 rows at each site."""
+    rng, frames = np.random.default_rng(0), {}
+    for site in range(3):
+        age, bmi = rng.normal(55 + 5 * site, 12, 300), rng.normal(27, 4, 300)
+        cost = 30 * age + 30 * bmi + rng.gamma(2, 400, 300) - 400
+        frames[f"s{site}"] = pd.DataFrame({"age": age, "bmi": bmi, "cost": cost})
+    return frames
 
 
 @pytest.fixture
@@ -63,6 +78,76 @@ def test_constraints_and_penalties_give_the_pooled_solution_from_one_build_a_sit
     whole = problem(pooled(FRAMES), lambda x: 3 * cp.norm1(x[1:]) + cp.sum_squares(x))
     assert found.fun == pytest.approx(whole.solve(), rel=1e-4)
     np.testing.assert_allclose(found.x, whole.variables()[0].value, atol=1e-3)
+
+
+def quantile_loss(rows, beta):
+    errors = rows.cost.to_numpy() - with_ones(rows, ["age", "bmi"]) @ beta
+    return np.maximum(0.9 * errors, -0.1 * errors).sum()
+
+
+@pytest.mark.parametrize("unit", [1, 1e4, 1e-6])
+def test_a_quantile_regression_converges_in_any_unit_and_fun_is_the_objective_at_x(cp, unit):
+    def with_slack(rows):
+        beta, (over, under) = cp.Variable(3), cp.Variable((2, len(rows)), nonneg=True)
+        fits = with_ones(rows, ["age", "bmi"]) @ beta + over - under == rows.cost.to_numpy()
+        return cp.Problem(cp.Minimize(cp.sum(0.9 * over + 0.1 * under)), [fits]), beta
+
+    frames = {site: rows.assign(cost=unit * rows.cost) for site, rows in costs().items()}
+    found = study_of(frames).consensus(with_slack)
+    assert found.success and found.nit < 150
+    assert found.fun == pytest.approx(quantile_loss(pooled(frames), found.x), rel=1e-5)
+    assert found.fun == pytest.approx(unit * least_quantile_loss(), rel=1e-4)
+
+
+def least_quantile_loss():
+    rows = pooled(costs())
+    peer = QuantileRegressor(quantile=0.9, alpha=0).fit(rows[["age", "bmi"]], rows.cost)
+    return quantile_loss(rows, np.append(peer.intercept_, peer.coef_))
+
+
+QUANTILE = """
+[[analysis]]
+name = "fit"
+model = "custom"
+plugin = "quantile"
+formula = "cost ~ age + bmi"
+options = { tau = 0.9 }
+"""
+
+
+def test_a_plugin_s_problem_runs_between_processes_and_across_restarts(tmp_path, example):
+    with Consortium(tmp_path / "parties", costs()) as group:
+        group.start_relay()
+        group.create(QUANTILE)
+        pages = [group.approve(site) for site in SITES]
+        path = functools.partial(addsitedir, str(example.parent))
+        value = group.run_everyone(lambda party: path)["analyses"]["fit"]["value"]
+    pages[0].says("the package veilfit-example, version 1.0.0", "of each pair of terms")
+    assert value["fun"] == pytest.approx(quantile_loss(pooled(costs()), value["x"]))
+    assert value["fun"] == pytest.approx(least_quantile_loss(), rel=1e-4)
+    assert list(value["coefficients"]) == ["Intercept", "age", "bmi"]
+    with Consortium(tmp_path / "visits", costs()) as group:
+        again = group.begin(MASKS + QUANTILE).finish()["analyses"]["fit"]["value"]
+    assert again["fun"] == pytest.approx(value["fun"], rel=1e-4)
+
+
+def test_a_site_without_rows_changes_nothing(example):
+    frames = costs() | {"s3": costs()["s0"].assign(cost=np.nan)}
+    with pytest.warns(UserWarning, match="No usable row"):
+        fit = study_of(frames).custom("cost ~ age + bmi", plugin="quantile", options={"tau": 0.9})
+    assert fit.value["fun"] == pytest.approx(least_quantile_loss(), rel=1e-4)
+
+
+def test_a_plugin_s_problem_that_is_not_convex_is_refused_before_any_approval(tmp_path, example):
+    source = example / "quantile.py"
+    source.write_text(source.read_text().replace("cp.maximum", "cp.minimum"))
+    with Consortium(tmp_path / "parties", costs()) as group:
+        group.create(QUANTILE, status=2).says("objective is not convex")
+
+
+def test_a_plugin_s_problem_that_has_not_converged_gives_no_figures(example):
+    with pytest.raises(veilfit.VeilfitError, match=r"not converged in 4 iterations.*rounds"):
+        study_of(costs()).custom("cost ~ age + bmi", plugin="quantile", rounds=8)
 
 
 def test_a_shared_matrix_keeps_its_layout(cp):

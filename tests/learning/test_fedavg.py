@@ -11,6 +11,7 @@ from support import DATA, staged
 
 import veilfit
 from veilfit.analyses import bins
+from veilfit.analyses.fedavg.base import Fitted
 from veilfit.analyses.fedavg.exact_site import Train
 from veilfit.analyses.fedavg.rows import Scaling
 from veilfit.data.table import Table
@@ -157,13 +158,13 @@ def test_a_site_that_is_not_selected_sends_zeros_and_the_lead_cannot_pick_the_ro
     (model,), scaling = stage.study.models, Scaling(np.zeros(2), np.ones(2), True)
 
     def train(round):
-        return Train(scaling, np.zeros(2), bins.EDGES, np.zeros(0), round, 0.1, 1)
+        return Train(Fitted(scaling, np.zeros(2)), bins.EDGES, np.zeros(0), round, 0.1, 1)
 
     def selected(seed, round):
         query, found = train(round), []
         for number, site in enumerate(stage.sites, 1):
             sent = query.at_site(model, site.rows[0].rows, SiteContext({}, number, 5, seed))
-            found += [number] * bool(sent.rows or sent.update.any())
+            found += [number] * bool(sent.size or sent.update.any())
         return tuple(found)
 
     by_round, by_seed = (

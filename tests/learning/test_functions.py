@@ -153,12 +153,13 @@ def test_an_abandoned_lead_leaves_no_thread():
 @pytest.mark.parametrize(
     ("extra", "module", "call"),
     [
-        ("cvxpy", "custom.consensus", lambda study: study.consensus(len)),
+        ("cvxpy", "custom.consensus.problem", lambda study: study.consensus(len)),
         ("torch", "fedavg.network", lambda study: study.fedavg("y ~ a", network=len)),
     ],
 )
 def test_a_missing_extra_gives_its_install_command(study, extra, module, call, monkeypatch):
     monkeypatch.setitem(sys.modules, extra, None)
     monkeypatch.delitem(sys.modules, f"veilfit.analyses.{module}", raising=False)
-    with pytest.raises(veilfit.VeilfitError, match=rf'pip install "veilfit\[{extra}\]"'):
+    monkeypatch.delitem(sys.modules, "veilfit.analyses.custom.consensus.rehearsed", raising=False)
+    with pytest.raises(veilfit.VeilfitError, match=f"pip install {extra}"):
         call(study)

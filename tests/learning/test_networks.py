@@ -10,8 +10,9 @@ from sklearn import metrics
 
 import veilfit
 from veilfit.analyses import build_models
-from veilfit.analyses.fedavg import base, private_scores
+from veilfit.analyses.fedavg import base
 from veilfit.analyses.fedavg.rows import Examples
+from veilfit.analyses.trained.private_figures import Judgement
 from veilfit.api.rehearsal import single_analysis_plan
 from veilfit.data.sites import site_tables
 
@@ -34,7 +35,7 @@ def nn(torch):
 @pytest.fixture
 def never_withheld(monkeypatch):
     """For tests of a private model's first steps, which need not beat an intercept."""
-    monkeypatch.setattr(private_scores, "beats_intercept", lambda *_: True)
+    monkeypatch.setattr(Judgement, "beats_intercept", lambda *_: True)
 
 
 def saved(fit):

@@ -1,12 +1,13 @@
 """Installed models: what a study pins, and when their code runs."""
 
 import importlib
+import shutil
 import sys
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from learning.cases import customers, forget_example, pooled, study_of, with_ones
+from learning.cases import EXAMPLE, customers, forget_example, pooled, study_of, with_ones
 from support import ROOT
 
 import veilfit
@@ -52,7 +53,7 @@ def test_the_example_gives_the_pooled_probit_fit(example):
 
 def test_the_guide_shows_the_example_as_it_is(example):
     guide = (ROOT / "docs" / "write-a-model.md").read_text(encoding="utf-8")
-    for name in ("probit.py", "small_network.py"):
+    for name in ("probit.py", "quantile.py", "small_network.py"):
         assert (example / name).read_text(encoding="utf-8").partition("\n\n")[2] in guide
 
 
@@ -60,7 +61,9 @@ def test_a_steward_sees_version_and_hash_before_any_code_runs(example):
     plan = pinned()
     stage = set_up(plan)
     (caution,) = stage.study.models[0].cautions
-    assert "version 1.0.0" in caution and plan.analysis[0].sha256 in caution
+    assert (
+        "package veilfit-example, version 1.0.0" in caution and plan.analysis[0].sha256 in caution
+    )
     assert "veilfit_example" not in sys.modules
     # The hash is checked again just before the import.
     append(example / "probit.py", "# changed\n")
@@ -173,3 +176,57 @@ def lead(total, terms, step):
 """
     append(example / "probit.py", code)
     assert run(options={"step": 2})["value"] == [[800], [1600]]
+
+
+def test_a_site_without_the_plugin_is_told_which_package_to_install(example):
+    plan = pinned()
+    (info,) = example.parent.glob("*.dist-info")
+    (info / "entry_points.txt").unlink()
+    with pytest.raises(veilfit.VeilfitError, match=r"package veilfit-example, version 1\.0\.0"):
+        set_up(plan)
+
+
+@pytest.fixture
+def draft(tmp_path):
+    """A plug-in that is only a file, beside its plan."""
+    plan = 'name = "fit"\nmodel = "custom"\nplugin = "draft.py"\nformula = "y ~ a + b"\n'
+    (tmp_path / "plan.toml").write_text(f'scheme = "masks"\n[[analysis]]\n{plan}')
+    return shutil.copy(EXAMPLE / "veilfit_example" / "probit.py", tmp_path / "draft.py")
+
+
+def test_a_rehearsal_takes_a_file_or_a_module(draft, monkeypatch):
+    found = study_of(FRAMES).run(draft.parent / "plan.toml")["fit"]
+    wanted = sm.Probit(pooled(FRAMES).y, with_ones(pooled(FRAMES))).fit(disp=0).params
+    assert [term["estimate"] for term in found.value.values()] == pytest.approx(list(wanted))
+    monkeypatch.syspath_prepend(draft.parent)
+    module = importlib.import_module("draft")
+    assert study_of(FRAMES).custom("y ~ a + b", plugin=module).value == found.value
+    del sys.modules["draft"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def site(x, *_): return np.linalg.inv(x)",
+        "def lead(*_): return np.linalg.inv(np.zeros((2, 2)))",
+        "np.linalg.inv(np.zeros((2, 2)))",
+        "def site(:",
+    ],
+)
+def test_a_rehearsal_shows_the_file_and_line_of_an_error(draft, code, recwarn):
+    line = draft.read_text(encoding="utf-8").count("\n") + 1
+    append(draft, code)
+    try:
+        said = study_of(FRAMES).run(draft.parent / "plan.toml")["fit"].refused
+    except veilfit.VeilfitError as error:
+        said = str(error)
+    said += " ".join(str(warning.message) for warning in recwarn)
+    assert f"draft.py line {line}" in said.replace(",", "")
+
+
+def test_neither_a_lead_nor_a_site_imports_a_file_that_a_study_names(draft):
+    draft.write_text("raise SystemExit('imported')")
+    pins = {"plugin": str(draft), "version": "unpackaged", "sha256": "0" * 64}
+    for step in pin, set_up:
+        with pytest.raises(veilfit.VeilfitError, match="only a rehearsal takes"):
+            step(single_analysis_plan("custom", PROBIT | pins))

@@ -11,9 +11,10 @@ from sklearn import metrics
 from support import staged
 
 import veilfit
-from veilfit.analyses.fedavg import base, scores
+from veilfit.analyses.fedavg import base
 from veilfit.analyses.fedavg.private_site import ClippedGradient
 from veilfit.analyses.fedavg.rows import Scaling, SplitRows
+from veilfit.analyses.trained import scores
 from veilfit.sums import SiteContext
 from veilfit.sums.rounds import run_in_clear
 
@@ -50,7 +51,7 @@ def test_the_audit_finds_no_leak(variant, people, monkeypatch):
 
 
 def test_the_audit_would_see_a_holdout_by_position(monkeypatch):
-    def last_rows(analysis, dictionary, table, design):
+    def last_rows(holdout, layout, table, design, content):
         return np.arange(len(design)) >= len(design) - 5
 
     monkeypatch.setattr(base, "held_out_rows", last_rows)
@@ -67,7 +68,7 @@ def test_the_audit_would_see_a_person_in_both_the_gain_and_the_histogram(monkeyp
 
     monkeypatch.setattr(SplitRows, "__init__", train_on_everyone)
     keys = {"epsilon": 100, "rounds": 1, "clip": 1e6, "columns": COLUMNS, "holdout": "test"}
-    with pytest.raises(Leak, match="Evaluate"):
+    with pytest.raises(Leak, match="Evaluation"):
         audit(few_people(), "fedavg", 40, formula="amount ~ a", **keys)
 
 
@@ -75,7 +76,6 @@ def fitted_in_clear(frames, formula, times, **keys):
     stage = staged(frames, "fedavg", formula, **keys)
     sites = [site.rows[0].rows for site in stage.sites]
     (model,) = stage.study.models
-    model.compare_with_own = lambda *_: None
     return [run_in_clear(model, sites) for _ in range(times)]
 
 
@@ -132,7 +132,9 @@ def test_sampling_earns_no_credit_and_an_idle_site_sends_its_noise():
         return staged(customers(), "fedavg", "y ~ a", **keys)
 
     stage, scaling = staged_at(0.3), Scaling(np.zeros(2), np.ones(2), True)
-    query = ClippedGradient(scaling, np.zeros(2), np.zeros(0), 4.0, round=1, clip=1.0, uneven=False)
+    query = ClippedGradient(
+        base.Fitted(scaling, np.zeros(2)), np.zeros(0), 4.0, round=1, clip=1.0, uneven=False
+    )
     (model,) = stage.study.models
     release = query.release(model, 3)
     assert release == query.release(staged_at(1).study.models[0], 3)

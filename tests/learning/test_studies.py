@@ -72,8 +72,8 @@ def test_a_site_with_other_source_cannot_approve(group, example):
     group.approve("s0", status=2).says("source hash", "veilfit-example")
 
 
-def test_the_threats_demo_reports_what_it_measured(tmp_path):
-    done = veilfit("demo", "threats", "--out", tmp_path)
+def test_the_spam_demo_reports_what_it_measured(tmp_path):
+    done = veilfit("demo", "spam", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     result = json.loads((tmp_path / "result.json").read_text(encoding="utf-8"))
     usual, rare = result["demo"]["usual"], result["demo"]["rare"]

@@ -63,8 +63,6 @@ def test_what_is_given_on_a_small_table_without_bounds_is_of_use(epsilon, least_
     frames = {f"s{site}": rows[site::4] for site in range(4)}
     stage = staged(frames, "fedavg", "y ~ .", epsilon=epsilon, family="linear")
     (model,), found = stage.study.models, []
-    # Training alone only informs the steward, and would take most of the time.
-    model.compare_with_own = lambda *_: None
     for _ in range(20):
         entry = run_in_clear(model, [site.rows[0].rows for site in stage.sites])
         if not entry["withheld"]:

@@ -30,6 +30,10 @@ _BOTH_WAYS = {
     "table1": ("table1", "sex ~ x + arm", {}),
     "fedavg": ("fedavg", "event ~ x + z", {"family": "logistic", "rounds": 5}),
 }
+_PRIVATE_ONLY = {
+    "trees": ("boost", f"event ~ {_TERMS} + time", {"rounds": 3}),
+    "trees of a quantity": ("boost", f"y ~ {_TERMS}", {"rounds": 2, "depth": 2}),
+}
 _EXACT_ONLY = {
     "cox": ("cox", _SURVIVAL + "rcs(x, -1, 0, 1) + z * sex", {}),
     "strata": ("cox", _SURVIVAL + "x + strata(sex)", {"ties": "breslow"}),
@@ -39,6 +43,7 @@ _EXACT_ONLY = {
     "cv": ("logistic", "event ~ x + z + w", {"l1": "cv", "folds": 3}),
     "screen": ("cox", _SURVIVAL + "x + z + w", {"screen": 2}),
     "weights": ("poisson", "count ~ x + offset(log(time))", {"weights": "weight"}),
+    "weighted fedavg": ("fedavg", "y ~ x + z", {"weights": "weight", "l2": 20.0, "rounds": 3}),
     "refused": ("logistic", "I(x > 3.9) ~ z", {}),
     "gamma": ("gamma", "time ~ x + arm", {}),
     "negbin": ("negbin", "count ~ z + arm", {}),
@@ -112,7 +117,7 @@ def _plan(title, analyses, **common):
 
 PLANS = {
     "exact": _plan("Exact", _BOTH_WAYS | _EXACT_ONLY),
-    "private": _plan("Private", _BOTH_WAYS, epsilon=8.0, cluster="person"),
+    "private": _plan("Private", _BOTH_WAYS | _PRIVATE_ONLY, epsilon=8.0, cluster="person"),
     "cohort": _plan("Cohort", _OF_COHORT) | _COHORT,
     "imputed": _plan("Imputed", _IMPUTED) | {"derive": _GAPS},
     "by site": _plan("By site", _BY_SITE, by_site=True) | {"rules": {"allow_site_results": True}},

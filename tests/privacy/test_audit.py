@@ -45,7 +45,7 @@ class ClipsOtherwise(Honest):
     def at_site(self, model, rows, site):
         release = self.releases(model, site.roster)["sum"]
         units = self.clipped_sum(rows.x) * release._units_per_one
-        return release._noisy(units.astype(np.int64))
+        return release.with_noise(units.astype(np.int64))
 
 
 class ClipsTheMean(ClipsOtherwise):

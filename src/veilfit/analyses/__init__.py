@@ -53,7 +53,7 @@ MODELS = {
     "table1": _Registered("table1.kind", "table1.private_lead"),
     "fedavg": _Registered("fedavg.kind", "fedavg.private_lead"),
     "boost": _Registered("boost.kind", "boost.lead"),
-    "custom": _Registered("custom.installed"),
+    "custom": _Registered("custom.kind"),
 }
 
 
@@ -67,13 +67,14 @@ def read_plan(path: Path) -> Plan:
 
 
 def parse_written_plan(document: Mapping[str, Any], folder: Path = Path()) -> Plan:
-    """The lead's own plan, whose `start_from` may name a file, from `folder`."""
+    """The lead's own plan, whose `start_from` and `plugin` may name files, from `folder`."""
+    from veilfit.analyses.custom.unpackaged import with_paths_from
     from veilfit.analyses.trained.starts import with_starts
 
     def takes_start(model: Any) -> bool:
         return str(model) in MODELS and "start_from" in MODELS[model].keys.model_fields
 
-    return parse_plan(with_starts(document, folder, takes_start, view_of))
+    return parse_plan(with_starts(with_paths_from(folder, document), folder, takes_start, view_of))
 
 
 def build_models(plan: Plan) -> list[Model[Any]]:

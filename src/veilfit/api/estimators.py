@@ -1,4 +1,4 @@
-"""A fit as a scikit-learn estimator. Users' pickles name this module, its classes and their keys."""
+"""A fit as a scikit-learn estimator. Users' pickles name this module and its classes."""
 
 from typing import Any
 

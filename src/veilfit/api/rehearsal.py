@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,10 +13,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from veilfit.analyses import MODELS, build_models, parse_plan, parse_written_plan, read_plan
-from veilfit.analyses.custom.functions import Functions, Job
+from veilfit.analyses.custom.functions import Job
 from veilfit.analyses.custom.keys import MOST_ROUNDS
-from veilfit.analyses.custom.plugins import pin
+from veilfit.analyses.custom.plugins import pin, with_modules
 from veilfit.analyses.custom.summing import Summation
+from veilfit.analyses.custom.unpackaged import import_file, is_unpackaged
 from veilfit.api.results import Fit, Fits
 from veilfit.api.stage import Stage
 from veilfit.common.errors import AnalysisRefused, PlanError, nearest
@@ -55,7 +57,7 @@ class Rehearsal:
 
     def __getattr__(self, model: str) -> Callable[..., Fit]:
         """Each model of a plan is a method, such as `study.cox(formula, **keys)`."""
-        if model not in MODELS or model == "custom":
+        if model not in MODELS:
             raise AttributeError(f"A rehearsal has no {model!r}.{nearest(model, dir(self))}")
 
         def fit(formula: str, **keys: Any) -> Fit:
@@ -68,7 +70,7 @@ class Rehearsal:
         return fit
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *MODELS} - {"custom"})
+        return sorted({*super().__dir__(), *MODELS})
 
     def fedavg(self, formula: str, *, network: Any = None, **keys: Any) -> Fit:
         """A model trained by federated averaging: logistic for a 0/1 response, else linear.
@@ -117,25 +119,29 @@ class Rehearsal:
         sites share. `solve` holds keywords for cvxpy's `Problem.solve`. The result is a SciPy
         OptimizeResult.
         """
-        from veilfit.analyses.custom.consensus import Consensus
-        from veilfit.numerics.admm import Settings
+        from veilfit.analyses.custom.consensus.lead import Settings
+        from veilfit.analyses.custom.consensus.rehearsed import Problems
 
         if not (0 < tolerance < math.inf and (rho is None or 0 < rho < math.inf)):
             raise PlanError("rho and tolerance must be above 0.")
         if max_iterations not in range(1, MOST_ROUNDS):
             raise PlanError(f"max_iterations must be a whole number from 1 to {MOST_ROUNDS - 1:,}.")
-        settings = Settings(rho or 1.0, rho is None, tolerance, max_iterations)
-        job = Consensus(self._sites.tables, build, {"l1": l1, "l2": l2}, settings, solve or {})
-        return self._perform_job(job)
+        settings = Settings(l1, l2, rho, tolerance, max_iterations)
+        return self._perform_job(Problems(self._sites.tables, build, settings, solve or {}))
 
     def _perform_job(self, job: Job[T]) -> T:
         # Of the defaults, only the plan's own keys apply; epsilon is there to be refused.
         wanted = {*Plan.model_fields, *Rules.model_fields}
         keys = {key: value for key, value in self._defaults.items() if key in wanted}
         plan = single_analysis_plan("custom", keys | {"formula": "~ 1", "plugin": _PYTHON_OBJECT})
-        model = Functions(plan, job)
-        (entry,) = perform(plan, self._sites, lambda _: [model])["analyses"].values()
+        model = job.model(plan)
+        result = perform(plan, self._sites, lambda _: [model])
+        (entry,) = result["analyses"].values()
         if "refused" in entry:
+            # Only a rehearsal can say which site failed, and why.
+            failed = [note for note in result["rehearsal"]["notes"] if "sent noise" in note]
+            if failed and not model.failure:
+                raise AnalysisRefused(failed[0])
             raise model.refusal or AnalysisRefused(entry["refused"])
         for text in [*[mock.WARNING] * self._sites.mock, *self._sites.notes, *job.warnings]:
             warnings.warn(text, stacklevel=3)
@@ -209,15 +215,17 @@ def perform(
     `build` makes the models around Python objects. Without it, plug-ins are pinned as in a study.
     The sites' notes are exact, so a result that claims an epsilon holds none: they go to `tell`.
     """
-    plan = completed if build else pin(completed)
+    plan = completed
+    if build is None:
+        named = (getattr(analysis, "plugin", "") for analysis in completed.analysis)
+        modules = {name: import_file(name) for name in set(filter(is_unpackaged, named))}
+        plan, build = pin(completed, modules), partial(with_modules, modules=modules)
     for table in sites.tables:
         require_fitting_rows(table.export, plan, in_study=False)
         if problems := clipping_problems(plan, table):
             raise problems[0]
     with round_progress() as on_round:
-        result = Stage(plan, sites.tables, Catalogue(parse_plan, build or build_models)).run(
-            on_round
-        )
+        result = Stage(plan, sites.tables, Catalogue(parse_plan, build)).run(on_round)
     notes, findings = result["rehearsal"]["notes"], result["rehearsal"]["findings"]
     notes[:0] = [*sites.notes, *shared_group_notes(plan, sites.tables)]
     if private := [analysis.name for analysis in plan.analysis if analysis.epsilon is not None]:

@@ -14,6 +14,7 @@ class Demo(str, enum.Enum):
 
     dlbcl = "dlbcl"
     noise = "noise"
+    spam = "spam"
     threats = "threats"
 
 

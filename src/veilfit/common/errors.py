@@ -1,7 +1,9 @@
 """Errors that say whose fault it is. Each message names the cause and the next step."""
 
 import difflib
+import traceback
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 class VeilfitError(Exception):
@@ -35,3 +37,18 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(map(str, items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def described(error: BaseException) -> str:
+    """An error in a user's code, with the last line of that code that it came through."""
+    said = f"{type(error).__name__}: {error}".removesuffix(": ").rstrip(".")
+    steps = [
+        (str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    outside = [step for step in steps if step[0] not in ("veilfit", "importlib")]
+    if not outside or isinstance(error, SyntaxError):
+        return said
+    # The first package that veilfit called is the user's. Those below it are libraries.
+    *_, (_, file, line) = (step for step in outside if step[0] == outside[0][0])
+    return f"{said}, at {Path(file).name} line {line}"

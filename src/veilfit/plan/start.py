@@ -43,15 +43,15 @@ class EarlierModel(Section):
         self, formula: str, terms: Sequence[str], its_family: str, family: str | None
     ) -> None:
         """The terms may come in another order. `family` is None if the plan leaves it open."""
-        if family not in (None, its_family):
-            raise PlanError(
-                f"The model in start_from is {its_family}, and this one {family}. Use the same "
-                "family, or remove start_from."
-            )
         if outcome_of(formula) != self.outcome:
             raise PlanError(
                 f"The model in start_from predicts {self.outcome}, and this one "
                 f"{outcome_of(formula)}. Use the same outcome, or remove start_from."
+            )
+        if family not in (None, its_family):
+            raise PlanError(
+                f"The model in start_from is {its_family}, and this one {family}. Use the same "
+                "family, or remove start_from."
             )
         old, new = set(self.terms), set(terms)
         sides = {"only the earlier model has": old - new, "only this one has": new - old}

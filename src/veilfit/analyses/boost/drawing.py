@@ -1,6 +1,7 @@
 """Draws the splits of new trees: mostly on columns, and pairs of splits, that have mattered."""
 
-import random
+import hashlib
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -35,8 +36,7 @@ class SplitDrawer:
     ) -> None:
         self._variables, self._marginals = list(variables.values()), list(marginals.values())
         self._cuts = [own.cuts() for own in self._marginals]
-        # Python promises the same `random()` in every version. The splits are no secret.
-        self._random = random.Random(seed).random
+        self._seed, self._draws = seed, itertools.count()
         self._excess, self._tries = np.zeros((2, len(variables)))
         self._pairs: list[tuple[Drawn, Drawn]] = []
         self._pair_weights: list[float] = []
@@ -109,6 +109,11 @@ class SplitDrawer:
             return drawn
         place = min(max(cuts.index(split.above) + self._below(3) - 1, 0), len(cuts) - 1)
         return Drawn(drawn.column, Split(split.column, cuts[place], missing=split.missing))
+
+    def _random(self) -> float:
+        """From a hash, so that a lead who resumes draws the same. The splits are no secret."""
+        digest = hashlib.sha256(f"{self._seed} {next(self._draws)}".encode()).digest()
+        return int.from_bytes(digest[:6], "big") / 2**48
 
     def _below(self, count: int) -> int:
         return int(self._random() * count)

@@ -63,7 +63,7 @@ def forecast(
         lost.append(max(best - usual, 0) if withheld[-1] <= 0.5 else None)
         too_small += [epsilon] * (usual <= (1 - _MOST_LOST) * best)
     measure, whole = ("AUC", 0.5 + best) if first.logistic else ("R-squared", best)
-    figures = {f"{measure}, which is {whole:.2f} without noise": {"error": lost}}
+    figures = {f"{measure} ({whole:.2f} without noise)": {"error": lost}}
     entry = {"model": "boost", "epsilon": epsilons, "figures": figures, "withheld": withheld}
     return entry | {"too_small_at": too_small, "instead": first.family}
 

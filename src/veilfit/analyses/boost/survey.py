@@ -23,7 +23,7 @@ _MAGNITUDES = np.concatenate([-_POWERS[::-1], [-1e-300, 0], _POWERS])
 # In SDs of the noise: a count that stands clear among many empty bins, one that is likely to be
 # real, and what each piece of a bin should hold.
 _CLEAR, _LIKELY, _PIECE = 3.5, 2.5, 4
-_MOST_PIECES = 48
+_MOST_PIECES = 80
 _CUTS = 24
 # A bin with less than this share of a column's range is taken for one value.
 _NARROW = 0.03
@@ -106,7 +106,11 @@ class Marginal:
         if self.discrete or not len(used):
             return np.ones(len(self.people), bool)
         reach = self.edges[used[-1] + 1] - self.edges[used[0]]
-        return np.asarray((np.diff(self.edges) < _NARROW * reach) | (self.edges[1:] == 0))
+        narrow = (np.diff(self.edges) < _NARROW * reach) | (self.edges[1:] == 0)
+        # So is a short bin around a whole number, if nearly everyone is in such bins.
+        whole = (np.diff(self.edges) < 0.5) & (np.diff(np.floor(self.edges)) == 1)
+        counted = exact.total(self.people[whole]) > 0.9 * exact.total(self.people)
+        return np.asarray(narrow | (whole & counted))
 
     def at(self, shares: Floats, people: Floats) -> tuple[Floats, Floats, Floats]:
         """Its quantiles, if its bins held so many `people`; and the edges of the bin of each."""

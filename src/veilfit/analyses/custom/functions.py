@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from veilfit.analyses.custom.installed import Call
 from veilfit.analyses.custom.inversion import inverted
 from veilfit.analyses.custom.keys import MOST_ROUNDS
-from veilfit.analyses.custom.plugins import described
 from veilfit.common.arrays import Floats
-from veilfit.common.errors import AnalysisRefused, VeilfitError, listing
+from veilfit.common.errors import AnalysisRefused, VeilfitError, described, listing
 from veilfit.data.table import Table
 from veilfit.display.result import Result
 from veilfit.plan.schema import Plan
@@ -54,6 +53,9 @@ class Job(Generic[T]):
     def lead(self, total: OpenTotal) -> T:
         raise NotImplementedError
 
+    def model(self, plan: Plan) -> "Functions[T]":
+        return Functions(plan, self)
+
     def at_each_site(self, function: Callable[[pd.DataFrame], Any]) -> list[Any]:
         found = []
         for name, rows in zip(self.names, self.rows, strict=True):
@@ -79,12 +81,13 @@ class Functions(Model[pd.DataFrame], Generic[T]):
     """Runs a job through the protocol, and keeps what its lead half returns."""
 
     replayable = False
+    asks: Sequence[type[Sum[Any]]] = (Call,)
     result: T
 
     def __init__(self, plan: Plan, job: Job[T]) -> None:
         super().__init__(plan.analysis[0], plan)
         self.code, self.most_calls = job, MOST_ROUNDS
-        self.with_halves([Call], Functions._lead)
+        self.with_halves(self.asks, Functions._lead)
         self.failure: SiteFailed | None = None
         self.refusal: AnalysisRefused | None = None
 
@@ -109,11 +112,14 @@ class Functions(Model[pd.DataFrame], Generic[T]):
 
     def _lead(self, inputs: Inputs) -> Lead[Result]:
         try:
-            self.result = yield from inverted(self._run)
+            self.result = yield from self.run_job()
         except AnalysisRefused as refusal:
             self.refusal = refusal
             raise
         return Result()
+
+    def run_job(self) -> Lead[T]:
+        return inverted(self._run)
 
     def _run(self, attempt: Callable[[Sum[Any]], Floats | None]) -> T:
         def total(query: ArrayLike, length: int) -> Floats:

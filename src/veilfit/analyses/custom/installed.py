@@ -11,15 +11,15 @@ from numpy.typing import ArrayLike
 
 from veilfit.analyses.custom.inversion import inverted
 from veilfit.analyses.custom.keys import CustomKeys
-from veilfit.analyses.custom.plugins import Plugin, described
-from veilfit.analyses.custom.view import CustomResult, CustomView
-from veilfit.analyses.kind import Kind
+from veilfit.analyses.custom.plugins import Plugin
+from veilfit.analyses.custom.view import CustomResult
 from veilfit.common.arrays import Floats
-from veilfit.common.errors import AnalysisRefused, PlanError
+from veilfit.common.errors import AnalysisRefused, PlanError, described
 from veilfit.data.hashing import order_by_content
 from veilfit.data.table import Table
 from veilfit.plan.layout import INTERCEPT
 from veilfit.plan.schema import Plan
+from veilfit.privacy.rules import GateCounts
 from veilfit.sums import FormulaModel, Inputs, Lead, Memory, Reals, SiteContext, Sizes, Sum, require
 from veilfit.sums.model import DesignOnly
 from veilfit.sums.rounds import MOST_SLOTS
@@ -69,13 +69,19 @@ class Custom(FormulaModel[DesignOnly]):
         if self.layout.strata or self.layout.offsets:
             raise PlanError("A custom model takes no strata() or offset(). Make them plain terms.")
         self.keys, self.plugin = keys, Plugin(keys)
-        self.usual_rounds = self.most_calls = keys.rounds
+        self.usual_rounds = self.most_calls = keys.most_rounds
 
     @cached_property
     def code(self) -> Any:
         return self.plugin.load("site", "lead")
 
     def load_plugin(self) -> Any:
+        keys = self.keys
+        if given := [key for key in ("l1", "l2", "rho", "tolerance") if getattr(keys, key)]:
+            raise PlanError(
+                f"{given[0]} is for a plug-in that offers problem(). Give this one its settings "
+                "under options."
+            )
         return self.code
 
     @property
@@ -89,14 +95,29 @@ class Custom(FormulaModel[DesignOnly]):
         self.plugin.check()
         return DesignOnly(self.build_design(table))
 
-    def answer(self, held: DesignOnly, query: Floats, site: SiteContext) -> Floats:
+    def arrays(self, held: DesignOnly) -> tuple[Floats, Floats | None]:
+        """x and y. They are copies, so that no round depends on a restart before it."""
         rows = held.design
         # A plug-in may remember something for each row, and the file may be sorted anew meanwhile.
         order = order_by_content([*rows.x.T, *rows.responses.values()], len(rows))
-        # Copies, so that no round depends on whether the site was restarted before it.
         x = np.hstack([np.ones((len(rows), int(self.layout.intercept))), rows.x[order]])
         responses = [values[order] for values in rows.responses.values()]
-        y = np.column_stack(responses) if self.layout.survival else next(iter(responses), None)
+        return x, np.column_stack(responses) if self.layout.survival else next(
+            iter(responses), None
+        )
+
+    @property
+    def terms(self) -> list[str]:
+        return [INTERCEPT] * self.layout.intercept + self.layout.names
+
+    def write_up(self, value: Any, counts: GateCounts) -> CustomResult:
+        formula, plugin = self.keys.formula, self.plugin.entry
+        return CustomResult(
+            formula=formula, n=counts.rows, left_out=counts.left_out, plugin=plugin, value=value
+        )
+
+    def answer(self, held: DesignOnly, query: Floats, site: SiteContext) -> Floats:
+        x, y = self.arrays(held)
         memory = {key: values.copy() for key, values in site.memory.items()}
         try:
             value = self.code.site(x, y, query, memory, **self.plugin.options)
@@ -108,11 +129,7 @@ class Custom(FormulaModel[DesignOnly]):
 
 def lead(model: Custom, inputs: Inputs) -> Lead[CustomResult]:
     model.load_plugin()
-    value, counts = (yield from inverted(partial(_run, model))), inputs.counts
-    formula, plugin = model.keys.formula, model.plugin.entry
-    return CustomResult(
-        formula=formula, n=counts.rows, left_out=counts.left_out, plugin=plugin, value=value
-    )
+    return model.write_up((yield from inverted(partial(_run, model))), inputs.counts)
 
 
 def _run(model: Custom, attempt: Callable[[Sum[Any]], Floats | None]) -> Any:
@@ -123,9 +140,9 @@ def _run(model: Custom, attempt: Callable[[Sum[Any]], Floats | None]) -> Any:
         call = Call(as_reals(query, "a query").ravel(), operator.index(length))
         if not (np.isfinite(call.values).all() and 1 <= call.length <= MOST_SLOTS):
             raise ValueError(f"total() needs a finite query, and 1 to {MOST_SLOTS:,} numbers")
-        if (used := used + 1) > model.keys.rounds:
+        if (used := used + 1) > model.most_calls:
             raise AnalysisRefused(
-                f"The plug-in {name!r} needs more than rounds = {model.keys.rounds}. Raise rounds."
+                f"The plug-in {name!r} needs more than rounds = {model.most_calls}. Raise rounds."
             )
         if (opened := attempt(call)) is None:
             raise AnalysisRefused(
@@ -134,9 +151,8 @@ def _run(model: Custom, attempt: Callable[[Sum[Any]], Floats | None]) -> Any:
             )
         return opened
 
-    terms = [INTERCEPT] * model.layout.intercept + model.layout.names
     try:
-        value = model.code.lead(total, terms, **model.plugin.options)
+        value = model.code.lead(total, model.terms, **model.plugin.options)
         return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
     except AnalysisRefused:
         raise
@@ -150,6 +166,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(f"its result holds a {type(value).__name__}, which is not plain data")
-
-
-KIND = Kind(CustomKeys, lambda keys, plan: Custom(keys, plan).with_halves([Call], lead), CustomView)

@@ -36,6 +36,8 @@ class CustomView(View[CustomResult]):
 
     def sentences(self) -> Iterator[str]:
         yield "The model is the plug-in {name} {version}.".format_map(self.result.plugin)
+        if self.keys.get("solver"):
+            yield "The sum of the sites' convex problems was minimised by consensus ADMM."
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -14,8 +14,8 @@ _AS_GOOD = 1e-3
 def why_unranked(result: FedAvgResult) -> list[str]:
     if result.auc is None:
         return [
-            "The AUC and the operating points are withheld: too few held-out people have "
-            "different scores to rank them in groups of min_cell. Raise holdout."
+            "The AUC, the ROC curve and the operating points are withheld: too few held-out people "
+            "have different scores to rank them in groups of min_cell. Raise holdout."
         ]
     if result.roc is None:
         return [

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from veilfit.analyses.custom.plugins import described
 from veilfit.analyses.fedavg.learners import Schedule, penalized
 from veilfit.analyses.fedavg.result import FedAvgResult, NetworkScaling, NetworkWeights, SavedModel
 from veilfit.analyses.fedavg.rows import Examples, Scaling
 from veilfit.common.arrays import Floats
-from veilfit.common.errors import PlanError, VeilfitError
+from veilfit.common.errors import PlanError, VeilfitError, described
 
 try:
     import safetensors.torch
     import torch
 except ImportError:
     raise VeilfitError(
-        'A network needs PyTorch. Install it with: pip install "veilfit[torch]"'
+        "A network needs PyTorch. Install it with: pip install torch safetensors"
     ) from None
 
 MOST_WEIGHTS = 10_000_000

@@ -121,7 +121,9 @@ class FedAvgView(RegressionView[FedAvgResult]):
                 "This network was given as a Python object, which a result cannot hold. Load its "
                 "weights into your module, as docs/fedavg.md shows, or name it as a plugin."
             )
-        named = {key: self.keys.get(key) for key in ("plugin", "version", "sha256", "options")}
+        named = {
+            key: self.keys.get(key) for key in ("plugin", "package", "version", "sha256", "options")
+        }
         plugin = Plugin(PluginKeys(name=self.name, model="fedavg", formula="", **named))
         layout, build = prediction_layout(self, False), plugin.load("network").network
         network = Network(lambda inputs: build(inputs, **plugin.options), layout.names, False)

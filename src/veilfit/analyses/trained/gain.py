@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import stdtrit
 
-from veilfit.analyses.custom.plugins import described
 from veilfit.common.arrays import Floats, Ints
+from veilfit.common.errors import described
 from veilfit.display.gain import EVENTS, LEAST_PEOPLE, ROWS
 from veilfit.sums import SiteContext
 
