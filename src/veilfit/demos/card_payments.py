@@ -33,7 +33,7 @@ def _payments(rows: int, by_phone: bool, rng: np.random.Generator) -> pd.DataFra
         }
     )
     log_odds = (
-        -8.6
+        -8.0
         + 2.4 * (table.hour < 6)
         + 2.6 * (table.channel == "web") * (table.amount > 100)
         + 2.2 * (table.account_days < 90)

@@ -30,7 +30,7 @@ PLAN = {
         "fraud ~ amount + hour + channel + account_days + km_from_home + payments_today + "
         "device_score + age"
     ),
-    "epsilon": 1,
+    "epsilon": 4,
     "columns": {"channel": {"levels": card_payments.CHANNELS}},
 }
 # The share of payments that the banks can review.

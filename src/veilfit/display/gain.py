@@ -38,7 +38,13 @@ def gain_sentence(found: Findings) -> str:
 def gains_table(by_site: Mapping[str, Findings]) -> TextTable:
     first = next(iter(by_site.values()))
     counts, measure = [key for key in (ROWS, EVENTS) if key in first], _measure(first)
-    titles = [*counts, f"{measure} alone", f"{measure} shared", "gain (95% CI)"]
+    titles = [
+        "held out",
+        *["events"] * (EVENTS in first),
+        f"{measure} alone",
+        f"{measure} shared",
+        "gain (95% CI)",
+    ]
     table = TextTable(
         ["Site", *(title[0].upper() + title[1:] for title in titles)],
         [],

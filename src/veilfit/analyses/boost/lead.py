@@ -86,7 +86,8 @@ def _grow(model: Boost, drawer: SplitDrawer, untrained: Untrained, roster: int) 
         age = round + (_HEAD_START if model.start else 0)
         effect = _FIRST_EFFECT[model.logistic] * exact.power(1 + age / 3, -0.3)
         if model.logistic:
-            unit, weight, prior = 1.0, scale, Prior(effect, 2.4, 2.0)
+            # A rare class's effects tend to be larger.
+            unit, weight, prior = 1.0, scale, Prior(effect * exact.power(rarity, 0.6), 2.4, 2.0)
         else:
             unit, weight = scale / sums.ERROR_WEIGHT, sums.COUNT_WEIGHT
             prior = Prior(effect * untrained.spread / unit, 2 * np.square(errors.sd / unit), 2.0)

@@ -49,7 +49,8 @@ class Histograms(OfTrainingRows, frozen=True):
         counted = {release: CellSums(release, ones, own.shares) for release in set(releases)}
         columns = [*own.x.columns.values(), own.y]
         for values, edges, release in zip(columns, self.edges, releases, strict=True):
-            # NaN sorts after infinity.
+            # Sorted values are binned far faster. NaN sorts after infinity.
+            values = np.sort(values) if own.person is None else values
             bins = np.searchsorted([*sorted(edges), math.inf], values)
             answers.append(release.with_noise(counted[release].by_cell(bins, len(edges) + 2)))
         return np.concatenate(answers)
