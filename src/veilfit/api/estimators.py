@@ -1,5 +1,6 @@
 """A fit as a scikit-learn estimator. Users' pickles name this module and its classes."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from veilfit.analyses import view_of
 from veilfit.api.new_rows import predictions, source_columns
 from veilfit.common.arrays import Array, Floats
 from veilfit.common.errors import VeilfitError
+from veilfit.display import mock
 from veilfit.display.view import Document, View
 
 try:
@@ -104,6 +106,8 @@ def estimator_of(document: Document, name: str, threshold: float | None) -> Stud
     entry = document["analyses"][name]
     kept = {key: document[key] for key in ("format", "veilfit", "fingerprint", "plan", "sites")}
     result = kept | {"analyses": {name: entry}}
+    if mock.is_mock(document):
+        warnings.warn(mock.WARNING, stacklevel=3)
     model = StudyModel(result)
     # A model that predicts nothing says so now, and not once it is deployed.
     model.predict(pd.DataFrame(columns=model.feature_names_in_, dtype=float))

@@ -28,6 +28,8 @@ class EarlierModel(Section):
     terms: list[str]
     # Whether it had an epsilon, as did every model that it went on from.
     private: bool
+    # Whether it was trained on mock rows.
+    mock: bool = False
     # JSON, which only its kind of model reads.
     parameters: Annotated[str, Field(max_length=MAX_START_BYTES)]
 
@@ -78,7 +80,8 @@ class EarlierModel(Section):
         return [said, *self.warnings(private)]
 
     def warnings(self, private: bool) -> list[str]:
-        return [NOT_COVERED] if private and not self.private else []
+        said = [NOT_COVERED] if private and not self.private else []
+        return said + ["The model that this one started from was trained on mock rows."] * self.mock
 
 
 def outcome_of(formula: str) -> str:

@@ -109,5 +109,6 @@ def _carried(
         "outcome": outcome_of(view.keys["formula"]),
         "terms": start.terms,
         "private": view.private and view.keys.get("start_from", {}).get("private", True),
+        "mock": view.mock,
         "parameters": parameters,
     }
