@@ -60,7 +60,9 @@ def audit_model(model, plan, frames, people=500, runs=20, person=AS_PLANNED, sam
     worst, used, work = None, 0, {}
     for number in range(people):
         rows = _extreme_person(model, plan, frame, person, rng)
-        neighbour = model.prepare(Table("neighbour", pd.concat([frame, rows], ignore_index=True)))
+        # In front, the person also moves every other row's place.
+        joined = pd.concat([rows, frame] if number % 4 > 1 else [frame, rows], ignore_index=True)
+        neighbour = model.prepare(Table("neighbour", joined))
         if same_work and number < 20:
             calls = leads[0].calls(neighbour)
             if calls != work.setdefault(len(neighbour), calls):

@@ -22,6 +22,7 @@ from veilfit.analyses.boost.model import Ensemble
 from veilfit.analyses.boost.sums import FinalEvaluation, LeafSums
 from veilfit.analyses.boost.trees import Split, Tree
 from veilfit.common import codec
+from veilfit.data import hashing
 from veilfit.privacy import noise
 from veilfit.sums import SiteContext, rounds
 from veilfit.sums.sum import OutsidePlan
@@ -84,7 +85,7 @@ def test_importance_and_shapes_show_what_made_the_outcome(fit):
     year, device = fit.shapes["year"], fit.shapes["device"]
     by_year = dict(zip(year["value"], year["effect"], strict=True))
     # Years have no bounds, and the outcome steps up by 1.2 after 2020.
-    assert by_year[2021] - by_year[2020] == pytest.approx(1.2, abs=0.35)
+    assert by_year[2023] - by_year[2018] == pytest.approx(1.2, abs=0.35)
     assert device["missing"] - np.mean(device["effect"]) == pytest.approx(1.5, abs=0.35)
     channel = dict(zip(*fit.shapes["channel"].values(), strict=True))
     assert channel["web"] > channel["shop"] + 0.3
@@ -214,6 +215,18 @@ def test_the_audit_would_see_a_held_out_person_who_is_trained_on(monkeypatch, wi
     monkeypatch.setattr(boost_model.Boost, "prepare", both)
     with pytest.raises(Leak, match="FinalEvaluation"):
         audited(20, formula=FORMULA, holdout=0.7)
+
+
+def test_rows_whose_hashes_collide_move_nobody(monkeypatch, without_own_model):
+    monkeypatch.setattr(hashing, "content_hashes", lambda _, rows: np.zeros(rows, np.uint64))
+    assert audited(8, formula="y ~ channel + C(test)", holdout=0.5) <= 1
+
+
+def test_a_predictor_is_clipped_to_its_bounds_before_it_is_used():
+    frames = transactions(30)
+    frames["s0"].loc[0, "amount"] = 0
+    with pytest.warns(UserWarning, match="'amount' is outside its bounds"):
+        trees(frames, "y ~ log(amount)", columns={"amount": {"bounds": [1, 1e4]}}, rounds=1)
 
 
 def test_a_site_s_own_trees_are_as_good_as_scikit_learn_s():

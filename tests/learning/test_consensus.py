@@ -127,8 +127,9 @@ def test_a_plugin_s_problem_runs_between_processes_and_across_restarts(tmp_path,
     assert value["fun"] == pytest.approx(least_quantile_loss(), rel=1e-4)
     assert list(value["coefficients"]) == ["Intercept", "age", "bmi"]
     with Consortium(tmp_path / "visits", costs()) as group:
-        again = group.begin(MASKS + QUANTILE).finish()["analyses"]["fit"]["value"]
-    assert again["fun"] == pytest.approx(value["fun"], rel=1e-4)
+        resumed = group.begin(MASKS + QUANTILE + "tolerance = 0.02\n").finish()["analyses"]
+        wanted = group.rehearsed()["fit"]["value"]
+    assert resumed["fit"]["value"]["x"] == pytest.approx(wanted["x"], rel=1e-4)
 
 
 def test_a_site_without_rows_changes_nothing(example):

@@ -34,6 +34,12 @@ def test_five_events_give_no_figure():
     assert "withheld" in gain_sentence(found) and "5 events" in gain_sentence(found)
 
 
+def test_a_site_trains_its_own_model_whether_or_not_it_holds_out_a_row():
+    trained, site = [], SiteContext({}, 1, 3, b"")
+    record_gain(site, np.zeros(0), None, True, lambda: np.zeros(0), lambda: trained.append(1))
+    assert trained and "0 held-out rows" in gain_sentence(site.findings)
+
+
 def test_the_interval_covers_the_true_gain_at_the_fewest_events():
     rng, truth = np.random.default_rng(1), np.diff(stats.norm.cdf(np.array([1, 1.5]) / 2**0.5))[0]
     runs = [found_of(*two_scores(rng, 300, 20)) for _ in range(600)]
@@ -58,6 +64,7 @@ def test_repeats_of_a_person_narrow_nothing():
     assert thrice["AUC gain upper"] == pytest.approx(found_of(*once)["AUC gain upper"])
 
 
+@pytest.mark.slow
 def test_a_site_s_gain_is_written_to_its_out_folder(tmp_path):
     plan = '[[analysis]]\nname = "fit"\nmodel = "fedavg"\nformula = "y ~ a + b"\nrounds = 3\n'
     with Consortium(tmp_path, customers((600, 600, 60))) as group:

@@ -125,7 +125,7 @@ def test_one_more_row_changes_no_bit_of_another_rows_numbers(nn):
     weights, x, y = rng.normal(size=learner.trainable), rng.normal(size=(300, 7)), np.ones(300)
 
     def numbers(first):
-        gradients = learner.row_gradients(weights, Examples(x[first:], y[first:]), True)
+        gradients = learner.row_gradients(weights, Examples(x, y, y).take(slice(first, None)), True)
         return np.column_stack([learner.scores(weights, x[first:]), gradients])
 
     assert np.array_equal(numbers(0)[1:], numbers(1))

@@ -47,6 +47,12 @@ def test_fedavg_goes_on_from_the_old_model_and_scores_both_on_the_same_rows(marc
     assert "Earlier model" in repr(april)
 
 
+def test_the_old_model_is_not_scored_again_on_its_own_rows_and_one_more(march):
+    frames = MARCH | {"s0": pooled({"old": MARCH["s0"], "new": APRIL["s0"][:1]})}
+    again = study_of(frames).fedavg("y ~ a + b", holdout="test", start_from=march, rounds=1)
+    assert again.start == {"loss": None, "auc": None} and again.held_out == march.held_out + 1
+
+
 def test_a_private_study_says_when_its_epsilon_does_not_cover_its_start(march):
     keys = {"holdout": "test", "epsilon": 50, "rounds": 4}
     april = study_of(APRIL).fedavg("y ~ a + b", start_from=march, **keys)
@@ -68,7 +74,7 @@ def test_trees_learn_what_has_changed_and_keep_the_old_ones(trees):
     before, after = (metrics.roc_auc_score(held.y, fit.predict(held)) for fit in (trees, new))
     assert after > before + 0.02 and len(new.trees) == 2 * len(trees.trees)
     assert (new.start["auc"], new.auc) == pytest.approx((before, after), abs=0.02)
-    assert not new.warnings
+    assert not new.warnings and "the two add up" in " ".join(new._view.methods())
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ class EarlierModel(Section):
     terms: list[str]
     # Whether it had an epsilon, as did every model that it went on from.
     private: bool
+    # How many rows its result was scored on, if that is exact.
+    held_out: int | None = None
     # Whether it was trained on mock rows.
     mock: bool = False
     # JSON, which only its kind of model reads.

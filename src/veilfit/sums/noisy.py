@@ -165,9 +165,16 @@ class PrivateFormulaModel(PrivateModel[DesignRows], FormulaModel[DesignRows]):
         super().__init__(keys, plan)
         _require_people(self.layout)
 
-    def build_design(self, table: Table, layout: Layout | None = None) -> Design:
-        """With each column clipped to its bounds."""
-        layout = layout or self.layout
+    def clipped(self, table: Table) -> tuple[Table, Layout, list[str]]:
+        """With each column clipped to its bounds; how to read it; and what to tell its steward."""
+        layout = self.layout
         clipped, remarks = clip_table(table, layout.formula.columns, layout.dictionary)
-        plain = Layout(layout.formula, without_codes(layout.dictionary), layout.roles)
-        return replace(build_design(plain, clipped), remarks=remarks)
+        return (
+            clipped,
+            Layout(layout.formula, without_codes(layout.dictionary), layout.roles),
+            remarks,
+        )
+
+    def build_design(self, table: Table) -> Design:
+        clipped, layout, remarks = self.clipped(table)
+        return replace(build_design(layout, clipped), remarks=remarks)

@@ -32,8 +32,9 @@ class Drawn(NamedTuple):
 
 class SplitDrawer:
     def __init__(
-        self, variables: Mapping[str, Variable], marginals: Mapping[str, Marginal], seed: int
+        self, variables: Mapping[str, Variable], marginals: Mapping[str, Marginal], seed: float
     ) -> None:
+        """`seed` is some noisy total, so that each study draws other splits."""
         self._variables, self._marginals = list(variables.values()), list(marginals.values())
         self._cuts = [own.cuts() for own in self._marginals]
         self._seed, self._draws = seed, itertools.count()

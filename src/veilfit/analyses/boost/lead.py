@@ -20,8 +20,6 @@ from veilfit.sums import Inputs, Lead
 from veilfit.sums.noisy import Opened, ask_noisy
 
 _FINAL = FinalSums(sums.ScoreSpread, sums.Errors, sums.FinalEvaluation)
-# A round's trees together take this many Newton steps. If all found the same, 2 would diverge.
-_STEP = 1.8
 # The prior SD of a split's effect in the first round: in log-odds, or in SDs of the response.
 _FIRST_EFFECT = {True: 0.35, False: 0.42}
 # An earlier model counts as this many rounds, in which effects have grown smaller.
@@ -44,9 +42,12 @@ def lead(model: Boost, inputs: Inputs) -> Lead[BoostResult]:
     roster = inputs.roster
     marginals, response = yield from survey(model, roster)
     untrained = _untrained(model, response)
-    drawer = SplitDrawer(model.variables, marginals, len(model.start.trees) if model.start else 0)
-    fitted = yield from _grow(model, drawer, untrained, roster)
-    fitted, judged = yield from calibrate_and_judge(model, _FINAL, fitted, untrained, roster)
+    drawer = SplitDrawer(model.variables, marginals, seed=untrained.n)
+    errors = _ErrorSize(model, untrained, roster)
+    fitted = yield from _grow(model, drawer, untrained, errors, roster)
+    fitted, judged = yield from calibrate_and_judge(
+        model, _FINAL, fitted, untrained, roster, error_sd=errors.sd
+    )
 
     result = BoostResult(formula=model.keys.formula, family=model.family, withheld=None)
     result.n, result.privacy = max(0, round(untrained.n)), model.spend.entry(roster)
@@ -71,9 +72,10 @@ def _untrained(model: Boost, response: Marginal) -> Untrained:
     return Untrained(n, max(n, 1), mean, max(sd, (high - low) / 1e4) or 1.0)
 
 
-def _grow(model: Boost, drawer: SplitDrawer, untrained: Untrained, roster: int) -> Lead[Ensemble]:
+def _grow(
+    model: Boost, drawer: SplitDrawer, untrained: Untrained, errors: "_ErrorSize", roster: int
+) -> Lead[Ensemble]:
     fitted, depth = Ensemble(0.0 if model.start else untrained.intercept, 1.0, []), model.keys.depth
-    errors = _ErrorSize(model, untrained, roster)
     for round in range(model.keys.rounds):
         drawn = [drawer.draw(depth) for _ in range(TREES_IN_A_ROUND)]
         splits = [tuple(own.split for own in tree) for tree in drawn]
@@ -100,7 +102,7 @@ def _grow(model: Boost, drawer: SplitDrawer, untrained: Untrained, roster: int) 
             for own, tree in zip(totals, drawn, strict=True)
         ]
         drawer.learn(drawn, [evidence for _, evidence in found])
-        steps = (tuple((unit * _STEP / TREES_IN_A_ROUND * values).tolist()) for values, _ in found)
+        steps = (tuple((unit / TREES_IN_A_ROUND * values).tolist()) for values, _ in found)
         fitted = Ensemble(fitted.intercept, 1.0, [*fitted.trees, *map(Tree, splits, steps)])
     return fitted
 

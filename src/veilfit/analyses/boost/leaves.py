@@ -18,6 +18,8 @@ from veilfit.numerics import exact
 _DEEPER = 0.4
 # A leaf's curvature is raised by so many SDs of its noise, since too little would overstep.
 _CAUTION = 0.3
+# Most of a round's trees miss any one effect, so each goes further. At 2 it could diverge.
+_OVERSTEP = 1.8
 
 
 class Prior(NamedTuple):
@@ -57,7 +59,9 @@ def leaf_values(
     expected = _from_signed(variances, depth) * curvatures
     solved = exact.solve(curvatures[:, None] * expected + covariance, errors)
     values = exact.times(expected, solved).clip(-prior.limit, prior.limit)
-    return values, _evidence(errors, curvatures, covariance, depth)
+    # Every tree of a round finds the same mean, so only the rest may be overstepped.
+    mean = exact.dot(values, curvatures) / exact.total(curvatures)
+    return mean + _OVERSTEP * (values - mean), _evidence(errors, curvatures, covariance, depth)
 
 
 def _from_signed(variances: Floats, depth: int) -> Floats:

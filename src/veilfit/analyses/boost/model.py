@@ -1,6 +1,6 @@
 """Boosted trees as a plan fixes them, and a site's rows for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
@@ -17,7 +17,7 @@ from veilfit.analyses.trained.private_sums import Scored
 from veilfit.common.arrays import Array, Floats, Ints
 from veilfit.common.errors import PlanError
 from veilfit.data import hashing
-from veilfit.data.design import Design
+from veilfit.data.design import Design, build_design
 from veilfit.data.table import Table
 from veilfit.plan import variables
 from veilfit.plan.columns import UNDECLARED, level_key
@@ -144,18 +144,19 @@ class Boost(PrivateFormulaModel[BoostRows]):
         return scores if self.logistic else scores.clip(*self.bounds)
 
     def prepare(self, table: Table) -> BoostRows:
-        design = self.build_design(table, self.layout.restricted([]))
+        table, layout, remarks = self.clipped(table)
+        design = replace(build_design(layout.restricted([]), table), remarks=remarks)
         if self.logistic:
             holdout.require_classes(table, design, self.response.name)
-        x, y = Rows.read(self.variables, table, self.layout.dictionary), design.responses["y"]
-        content = partial(_content_hashes, x, design)
-        held_out = holdout.held_out_rows(self.keys.holdout, self.layout, table, design, content)
+        x, y = Rows.read(self.variables, table, layout.dictionary), design.responses["y"]
+        x = x.take(design.rows) if design.left_out else x
+        content = partial(_content, x, design)
+        held_out = holdout.held_out_rows(self.keys.holdout, layout, table, design, content)
 
         def part(own: Array) -> Part:
-            person = None if design.person is None else design.person[own]
-            return Part(x.take(design.rows[own]), y[own], person)
+            return Part(x.take(own), y[own], None if design.person is None else design.person[own])
 
-        return BoostRows((part(~held_out), part(held_out)), design)
+        return BoostRows((part(np.flatnonzero(~held_out)), part(np.flatnonzero(held_out))), design)
 
     def scored_by_start(self, new: Ensemble, rows: Parts, part: int) -> Scored:
         assert self.start
@@ -164,6 +165,8 @@ class Boost(PrivateFormulaModel[BoostRows]):
 
     def compare_with_own(self, rows: Parts, fitted: Ensemble, site: SiteContext) -> None:
         """For the steward. The site's answer does not depend on whether this succeeds."""
+        if not self.holds_out:
+            return
         training, held_out = rows.parts[TRAINING], rows.parts[HELD_OUT]
         alone = partial(scores_alone, training.x, training.y, held_out.x, self.logistic)
         record_gain(
@@ -189,6 +192,8 @@ def terms_of(used: dict[str, Variable]) -> list[str]:
     return [name + " (levels)" * (own.kind == "factor") for name, own in used.items()]
 
 
-def _content_hashes(x: Rows, design: Design) -> Array:
-    columns = (x.columns[name][design.rows].astype(np.float64) for name in sorted(x.columns))
-    return hashing.content_hashes([*columns, design.responses["y"]], len(design))
+def _content(x: Rows, design: Design) -> holdout.Content:
+    """By name, so that the order of the formula's terms moves nobody."""
+    columns = [x.columns[name].astype(np.float64, copy=False) for name in sorted(x.columns)]
+    columns.append(design.responses["y"])
+    return hashing.content_hashes(columns, len(design)), columns

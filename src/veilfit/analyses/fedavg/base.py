@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -17,7 +17,12 @@ from veilfit.analyses.fedavg.learners import Learner, LinearLearner, Schedule, S
 from veilfit.analyses.fedavg.result import FedAvgResult, SavedModel
 from veilfit.analyses.fedavg.rows import Examples, Scaling, SplitRows, content_hashes
 from veilfit.analyses.trained.gain import record_gain
-from veilfit.analyses.trained.holdout import held_out_rows, require_classes, require_outside_formula
+from veilfit.analyses.trained.holdout import (
+    Content,
+    held_out_rows,
+    require_classes,
+    require_outside_formula,
+)
 from veilfit.analyses.trained.private_sums import Scored
 from veilfit.common import codec
 from veilfit.common.arrays import Floats
@@ -110,7 +115,10 @@ class FedAvg(FormulaModel[SplitRows]):
         design = self.build_design(table)
         if self.family == "logistic":
             require_classes(table, design, self.response.name)
-        content = partial(content_hashes, design)
+
+        def content() -> Content:
+            return content_hashes(design), [*design.x.T, design.responses["y"]]
+
         held_out = held_out_rows(self.keys.holdout, self.layout, table, design, content)
         return SplitRows(design, held_out)
 
@@ -144,6 +152,8 @@ class FedAvg(FormulaModel[SplitRows]):
     def compare_with_own(self, rows: SplitRows, fitted: "Fitted", site: SiteContext) -> None:
         """For the steward. The site's answer does not depend on whether this succeeds."""
 
+        if not self.holds_out:
+            return
         scaling = fitted.scaling
 
         def scored(on: Scaling, weights: Floats) -> Floats:

@@ -36,6 +36,7 @@ from veilfit.common.arrays import Floats
 from veilfit.common.errors import AnalysisRefused, listing
 from veilfit.display.result import known
 from veilfit.privacy.concentration import is_concentrated
+from veilfit.privacy.merging import is_small
 from veilfit.sums import Inputs, Lead, ask
 
 _UNRANKED = np.zeros(0)
@@ -43,6 +44,10 @@ _UNRANKED = np.zeros(0)
 _RUNAWAY, _WORSE = 1000, 2
 # The share of the rows below which a class is rare.
 _RARE = 0.02
+_SAME_ROWS = (
+    "The earlier model's figures are withheld. Its own result may have been scored on the same "
+    "rows but for a few, which the difference would show."
+)
 
 
 class _Steps(NamedTuple):
@@ -82,11 +87,15 @@ def lead(model: ExactFedAvg, inputs: Inputs) -> Lead[FedAvgResult]:
     result.constant, result.learning_rate = constant, steps.rate
     result.history, result.loss = history, history[-1].loss
     result.auc = result.auc_error = result.roc = None
-    if model.start and held_out.rows:
-        result.start = Earlier(loss=unit * evaluations[0].held_out_loss / held_out.rows)
-        if 0 in ranked:
-            result.start.auc = areas[0]
-            result.start.auc_error = ranked[0].auc_error(held_out.class_rows)
+    if (start := model.keys.start_from) and held_out.rows:
+        if is_small(abs(held_out.rows - (start.held_out or 0)), model.rules.min_cell):
+            result.start = Earlier(loss=None, auc=None)
+            result.warnings.append(_SAME_ROWS)
+        else:
+            result.start = Earlier(loss=unit * evaluations[0].held_out_loss / held_out.rows)
+            if 0 in ranked:
+                result.start.auc = areas[0]
+                result.start.auc_error = ranked[0].auc_error(held_out.class_rows)
     if model.ranks_scores(scaling):
         result.operating_points = result.average_precision = None
         final = Evaluate(Fitted(scaling, weights), bins.EDGES, _UNRANKED)

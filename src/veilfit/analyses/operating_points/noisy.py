@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from veilfit.analyses.operating_points.points import (
+    LEAST_POINTS,
     OperatingPoints,
     above_edges,
     points_from,
@@ -43,6 +44,8 @@ def noisy_points(counts: Floats, edges: Floats, sd: float) -> NoisyPoints:
     points.recall_noise = (sd * np.sqrt(of_recall) / classes[1]).tolist()
     points.precision_noise = (sd * np.sqrt(of_precision) / above.sum(axis=0)).tolist()
 
+    if clear.sum() < LEAST_POINTS:
+        return NoisyPoints(points)
     # The figure is no smooth function of the counts, so its noise is found by adding more.
     redrawn = counts + np.random.default_rng(0).normal(0, sd, (_REDRAWS, *counts.shape))
     others = [

@@ -13,6 +13,8 @@ from veilfit.display.result import Part
 # The slope of the ROC curve, as log-odds against log-odds, beyond its last point.
 _TAIL_SLOPES = 0.4, 1.0
 _STEPS = 2000
+# With fewer, the curve between them can put the average precision off by a factor of four.
+LEAST_POINTS = 3
 
 
 class OperatingPoints(Part):
@@ -54,13 +56,15 @@ def points_from(above: Floats, classes: Array, edges: Floats) -> OperatingPoints
 
 
 # Final figure.
-def average_precision(counts: Array, running: Array | None = None) -> float:
+def average_precision(counts: Array, running: Array) -> float | None:
     """The mean of the precision at each positive row, as scikit-learn defines it.
 
     Only wide bins are counted by class, so the ROC curve is drawn straight between their edges,
-    as log-odds against log-odds. `running` are the rows up to each change of the score, if those
-    are known: rows between two of them are tied.
+    as log-odds against log-odds. `running` are the rows up to each change of the score: rows
+    between two of them are tied. None if the bins are too few to show the curve.
     """
+    if counts.shape[1] <= min(LEAST_POINTS, len(running) - 1):
+        return None
     return precision_averaged(above_edges(counts), counts.sum(axis=1), running)
 
 

@@ -30,8 +30,6 @@ def record_gain(
     The functions score those rows, as log-odds or on the response's scale: `alone` by a model that
     it trains on the site's own training rows. It is None if there are none.
     """
-    if not len(y):
-        return
     person = np.arange(len(y)) if person is None else np.unique(person, return_inverse=True)[1]
     site.findings[ROWS] = len(y)
     if classifies:
@@ -39,7 +37,7 @@ def record_gain(
     classes = [y == 0, y == 1] if classifies else [np.ones(len(y), bool)]
     people = min(len(np.unique(person[own])) for own in classes)
     try:
-        # Even where the events are too few, or the site's timing would show that.
+        # Even where the rows or the events are too few, or the site's timing would show that.
         scores = shared()
         if people >= LEAST_PEOPLE:
             measured = _measures(scores, y, classifies)

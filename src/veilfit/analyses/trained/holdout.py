@@ -1,4 +1,4 @@
-"""Which rows are held out. Where a person falls depends on nobody else."""
+"""Which rows are held out. One more person moves nobody else."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -16,6 +16,8 @@ from veilfit.plan.columns import UNDECLARED
 from veilfit.plan.layout import Layout
 
 TRAINING, HELD_OUT = 0, 1
+# A hash of each usable row, and all the columns of those rows that the model reads.
+Content = tuple[Array, list[Floats]]
 
 
 def _column_or_fraction(holdout: Any) -> Any:
@@ -33,9 +35,12 @@ def require_outside_formula(holdout: str | float, columns: list[str]) -> None:
 
 
 def held_out_rows(
-    holdout: str | float, layout: Layout, table: Table, design: Design, content: Callable[[], Array]
+    holdout: str | float,
+    layout: Layout,
+    table: Table,
+    design: Design,
+    content: Callable[[], Content],
 ) -> Bools:
-    """`content` gives a hash of each usable row's values."""
     clusters = design.roles.get("cluster")
     if isinstance(holdout, str):
         marks = design.roles["holdout"]
@@ -51,7 +56,7 @@ def held_out_rows(
         names = np.array(list(map(repr, found.keys)), object)
         draws = pd.util.hash_array(names)[found.rows[design.rows]]
     else:
-        draws = _draws_by_content(content())
+        draws = _draws_by_content(*content())
     return np.asarray(draws / 2.0**64 < holdout)
 
 
@@ -69,11 +74,15 @@ def require_classes(table: Table, design: Design, response: str) -> None:
     )
 
 
-def _draws_by_content(hashes: Array) -> Array:
+def _draws_by_content(hashes: Array, columns: list[Floats]) -> Array:
     """A hash of each row's values and of how many equal rows precede it.
 
-    Without that count, a table of a few categories would have whole cells held out.
+    Without that count, a table of a few categories would have whole cells held out. Equal rows can
+    swap places unnoticed. Rows with only an equal hash cannot, and a plan can make hashes collide.
     """
-    content = pd.Series(hashes)
-    pairs = pd.DataFrame({"content": content, "repeat": content.groupby(content).cumcount()})
+    repeats = np.zeros(len(hashes), np.int64)
+    if len(alike := np.flatnonzero(pd.Series(hashes).duplicated(keep=False))):
+        bits = pd.DataFrame({i: own[alike].view(np.int64) for i, own in enumerate(columns)})
+        repeats[alike] = bits.groupby(list(bits.columns), sort=False).cumcount()
+    pairs = pd.DataFrame({"content": hashes, "repeat": repeats})
     return pd.util.hash_array(pd.util.hash_pandas_object(pairs, index=False).to_numpy())

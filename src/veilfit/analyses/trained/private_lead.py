@@ -45,14 +45,15 @@ class Untrained:
         log_odds, rarer = exact.log(sizes[1] / sizes[0]), sizes.min() / exact.total(sizes)
         return cls(n, max(n, 3 * noise, 1), float(log_odds), rarer=float(rarer))
 
-    def most_loss(self, logistic: bool, noise: float) -> float:
+    def most_loss(self, logistic: bool, noise: float, error_sd: float | None = None) -> float:
         """A rare class's loss is about the size of the intercept, and must count in full.
 
         A squared error counts up to as many variances as `noise` leaves room for.
         """
         if logistic:
             return abs(self.intercept) + 4
-        return float(np.clip(0.0125 * self.people / noise, 9, 2500) * self.spread * self.spread)
+        variance = np.square(error_sd or self.spread)
+        return float(np.clip(0.0125 * self.people / noise, 9, 2500) * variance)
 
 
 class FinalSums(NamedTuple):
@@ -83,9 +84,18 @@ class _Spread(NamedTuple):
 
 
 def calibrate_and_judge(
-    model: Any, sums: FinalSums, fitted: Any, untrained: Untrained, roster: int, slope: bool = True
+    model: Any,
+    sums: FinalSums,
+    fitted: Any,
+    untrained: Untrained,
+    roster: int,
+    slope: bool = True,
+    error_sd: float | None = None,
 ) -> Lead[tuple[Any, Judgement]]:
-    """The final model, and its totals. Without `slope`, only its intercept is calibrated."""
+    """The final model, and its totals. Without `slope`, only its intercept is calibrated.
+
+    `error_sd` is that of a linear model's errors, if training has found it.
+    """
     grid = untrained.intercept + untrained.spread * cuts.SCORE_GRID
     spreads = {}
     if sums.spread in model.allowance:
@@ -107,7 +117,7 @@ def calibrate_and_judge(
         fitted,
         edges=edges.get("new", np.zeros(0)),
         earlier_edges=edges.get("earlier", np.zeros(0)),
-        most_loss=untrained.most_loss(model.logistic, noise),
+        most_loss=untrained.most_loss(model.logistic, noise, error_sd),
         intercept=untrained.intercept,
         spread=untrained.spread,
     )

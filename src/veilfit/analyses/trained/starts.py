@@ -109,6 +109,7 @@ def _carried(
         "outcome": outcome_of(view.keys["formula"]),
         "terms": start.terms,
         "private": view.private and view.keys.get("start_from", {}).get("private", True),
+        "held_out": None if view.private else entry.get("held_out"),
         "mock": view.mock,
         "parameters": parameters,
     }

@@ -27,6 +27,10 @@ _MEASURES = {
     "loss": "Loss",
     "loss_noise": "SD of the noise in that loss",
 }
+_ADDS_UP = (
+    "That model had an ε of its own. The ε stated here covers only what this study opened, and "
+    "for people who are in both the two add up."
+)
 _ROWS = "the held-out rows of all sites"
 
 
@@ -74,6 +78,8 @@ class HeldOutDisplay:
                 "Both are scored on the same held-out rows. The earlier model is flattered if it "
                 "was trained on some of them."
             )
+        if (start := keys.get("start_from")) and self.view.private and start["private"]:
+            yield _ADDS_UP.replace("That model", "The model that this one went on from")
         if known(result.average_precision) is not None:
             yield ESTIMATED
         if result.loss_limit and result.family == "linear":
@@ -100,8 +106,8 @@ class HeldOutDisplay:
         if start := self.view.keys.get("start_from"):
             study = start["study"][:8]
             yield f"Training went on from the model of an earlier study ({study})."
-            if self.view.private and not start["private"]:
-                yield NOT_COVERED
+            if self.view.private:
+                yield _ADDS_UP if start["private"] else NOT_COVERED
         if self.result.held_out:
             yield "Performance was measured on held-out rows, totalled over the sites."
 

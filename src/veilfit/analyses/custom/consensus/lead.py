@@ -66,9 +66,8 @@ def find_consensus(settings: Settings, sites: int) -> Lead[Consensus]:
     penalty = Penalty(_weights("l1", settings.l1, shape), _weights("l2", settings.l2, shape))
     root = np.ones(size)
     if settings.rho is None:
-        root = _root_of(
-            sums.square_or_diagonal((yield from ask(sums.Products(size))), size) / sites
-        )
+        products, rows = yield from ask(sums.Products(size))
+        root = _root_of(sums.square_or_diagonal(products * sums.PRODUCT_UNIT / max(rows, 1), size))
     unsent = [root.ravel()]
 
     def propose(z: Floats, rho: float) -> Lead[sums.Propose.Total]:

@@ -17,7 +17,7 @@ except ImportError:
 cp: Any = cvxpy
 # cvxpy would choose OSQP for many problems, and that stops short on unscaled data. At its own
 # tolerances, Clarabel calls a problem infeasible once its numbers reach the millions.
-_SOLVING = {"solver": "CLARABEL", "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14}
+_SOLVING = {"solver": "CLARABEL", "tol_infeas_abs": 1e-30, "tol_infeas_rel": 1e-30}
 _SOLVED = cp.OPTIMAL, cp.OPTIMAL_INACCURATE
 
 
@@ -36,10 +36,10 @@ class LocalProblem:
         self._root_rho, self._target = cp.Parameter(nonneg=True), cp.Parameter(self.size)
         self._step: Any = None
 
-    def products(self) -> Any:
-        """The mean products of the coefficients that the variable has wherever the problem bends.
+    def coefficients(self) -> Any:
+        """The numbers that multiply each entry of the variable, wherever the problem bends.
 
-        For a regression that is X'X / n. It tells ADMM the entries' units and their correlation.
+        For a regression that is X'. It tells ADMM the entries' units and their correlation.
         """
         for variable in self._problem.variables():
             variable.value = variable.project(np.zeros(variable.shape))
@@ -48,11 +48,10 @@ class LocalProblem:
         parts += [own for part in inner for own in self._bent_parts(part, True)]
         slopes = [sparse.csr_array(_matrix(part.grad[self._x])) for part in parts]
         if not slopes:
-            return sparse.csr_array((self.size, self.size))
+            return sparse.csr_array((self.size, 0))
         # cvxpy flattens by columns, and the sums go by rows.
         order = np.arange(self.size).reshape(self.shape, order="F").ravel()
-        joined = sparse.csr_array(sparse.hstack(slopes))[order]
-        return joined @ joined.T / joined.shape[1]
+        return sparse.csr_array(sparse.hstack(slopes))[order]
 
     def _bent_parts(self, expression: Any, bent: bool) -> Iterator[Any]:
         """The largest affine parts that hold the variable, and lie in a constraint or a curve."""

@@ -17,6 +17,8 @@ T = TypeVar("T")
 # Beyond this many entries, only the diagonal of their products is used.
 MOST_CORRELATED = 200
 MOST_ENTRIES = 1_000_000
+# Products are sent in this unit, so that those of large numbers fit a sum.
+PRODUCT_UNIT = 2.0**20
 
 
 class _OfProblem(Sum[T], frozen=True):
@@ -43,12 +45,19 @@ class Shape(_OfProblem[Ints], frozen=True):
         return np.array([traits, traits * traits])
 
 
-class Products(_OfProblem[Floats], frozen=True):
+class Products(_OfProblem["Products.Total"], frozen=True):
+    """No site divides by its own count: the denominators would tell the sites' sums apart."""
+
     opens = (
-        "the sum of the sites' mean products of the numbers that multiply the shared variable: for "
-        "a regression, of each pair of terms"
+        "the summed products of the numbers that multiply the shared variable, and their count: "
+        "for a regression, of each pair of terms"
     )
-    total = Reals("products")
+
+    class Total(NamedTuple):
+        products: Annotated[Floats, Reals("products")]
+        rows: Annotated[int, Counts()]
+
+    total = Total
     size: Annotated[int, msgspec.Meta(ge=1, le=MOST_ENTRIES)]
 
     @classmethod
@@ -58,11 +67,12 @@ class Products(_OfProblem[Floats], frozen=True):
     def sizes(self, model: Any) -> Sizes:
         return {"products": self.size ** (2 if self.size <= MOST_CORRELATED else 1)}
 
-    def at_site(self, model: Any, rows: Any, site: SiteContext) -> Floats:
+    def at_site(self, model: Any, rows: Any, site: SiteContext) -> Total:
         if (problem := model.problem(rows, site)) is None:
-            return np.zeros(self.sizes(model)["products"])
-        found = problem.products()
-        return np.ravel(found.toarray() if self.size <= MOST_CORRELATED else found.diagonal())
+            return self.Total(np.zeros(self.sizes(model)["products"]), 0)
+        x = problem.coefficients()
+        found = (x @ x.T).toarray() if self.size <= MOST_CORRELATED else x.multiply(x).sum(axis=1)
+        return self.Total(np.ravel(found) / PRODUCT_UNIT, x.shape[1])
 
 
 class Propose(_OfProblem["Propose.Total"], frozen=True):
