@@ -83,9 +83,9 @@ def test_importance_and_shapes_show_what_made_the_outcome(fit):
     assert list(fit.importance)[-1] == "noise" and fit.importance["noise"] < 0.03
     assert sum(fit.importance.values()) == pytest.approx(1)
     year, device = fit.shapes["year"], fit.shapes["device"]
-    by_year = dict(zip(year["value"], year["effect"], strict=True))
+    before, after = np.interp([2018, 2023], year["value"], year["effect"])
     # Years have no bounds, and the outcome steps up by 1.2 after 2020.
-    assert by_year[2023] - by_year[2018] == pytest.approx(1.2, abs=0.35)
+    assert after - before == pytest.approx(1.2, abs=0.35)
     assert device["missing"] - np.mean(device["effect"]) == pytest.approx(1.5, abs=0.35)
     channel = dict(zip(*fit.shapes["channel"].values(), strict=True))
     assert channel["web"] > channel["shop"] + 0.3
@@ -101,6 +101,33 @@ def test_a_bounded_quantity_is_predicted_within_its_bounds():
     assert metrics.r2_score(rows.cost[held], predicted[held]) > 0.75
     assert predicted.mean() == pytest.approx(rows.cost.mean(), rel=0.02)
     assert found.loss == pytest.approx(((predicted - rows.cost)[held] ** 2).mean(), rel=0.25)
+
+
+def test_the_last_hundredth_of_a_column_is_cut_too():
+    rng = np.random.default_rng(0)
+    y = 1 * (rng.random(60_000) < 0.005)
+    rows = pd.DataFrame(
+        {"y": y, "amount": np.exp(3.5 + 0.9 * rng.normal(3.5 * y)), "day": 20240101}
+    )
+    found = trees({f"s{i}": rows[i::3] for i in range(3)}, "y ~ .", holdout=0, columns={})
+    best = metrics.average_precision_score(y, rows.amount)
+    assert metrics.average_precision_score(y, found.predict(rows)) > best - 0.08
+    assert "no two values of day" in found.warnings[0]
+
+
+def test_a_quantity_far_inside_its_bounds_or_mostly_zero_keeps_its_mean():
+    frames = {site: rows.assign(loss=rows.y * rows.cost) for site, rows in FRAMES.items()}
+    columns, rows = {"cost": {"bounds": [0, 1e8]}, "loss": {"bounds": [0, 1000]}}, pooled(frames)
+    for response in columns:
+        found = trees(frames, f"{response} ~ amount + year + device", columns=columns, rounds=8)
+        assert found.predict(rows).mean() == pytest.approx(rows[response].mean(), rel=0.04)
+
+
+def test_with_a_cluster_the_counts_are_called_people():
+    frames = {site: rows.assign(id=rows.index // 5) for site, rows in FRAMES.items()}
+    found = trees(frames, cluster="id", holdout=0.2, rounds=2)
+    assert found.clusters == pytest.approx(2400, rel=0.1)
+    assert "Held-out people" in repr(found) and f"{found.clusters:,} people" in repr(found)
 
 
 def test_a_table_that_noise_drowns_gives_no_model():

@@ -99,6 +99,16 @@ def test_a_quantile_regression_converges_in_any_unit_and_fun_is_the_objective_at
     assert found.fun == pytest.approx(unit * least_quantile_loss(), rel=1e-4)
 
 
+def test_a_large_budget_does_not_pass_for_convergence(cp):
+    def portfolio(rows):
+        x, returns = cp.Variable(2), rows[["a", "b"]].to_numpy() / 100
+        risk = cp.sum_squares(returns @ x) / 1e6 - returns.sum(axis=0) @ x / 10
+        return cp.Problem(cp.Minimize(risk), [x >= 0, cp.sum(x) == 1e6])
+
+    found = study_of(FRAMES).consensus(portfolio)
+    assert found.fun == pytest.approx(portfolio(pooled(FRAMES)).solve(solver="CLARABEL"), rel=1e-3)
+
+
 def least_quantile_loss():
     rows = pooled(costs())
     peer = QuantileRegressor(quantile=0.9, alpha=0).fit(rows[["age", "bmi"]], rows.cost)

@@ -73,13 +73,14 @@ def test_an_unseen_level_costs_its_own_row(saved):
     np.testing.assert_array_equal(found, wanted)
     assert list(np.isnan(model.predict(rows))) == [False, False, True, False, False, False]
     assert rows.channel[2] == "kiosk"
+    rows.loc[4, "amount"] = wanted[4] = np.inf
+    np.testing.assert_array_equal(np.isnan(model.predict_proba(rows)), ~np.isfinite(wanted))
 
 
 def test_an_unseen_level_in_a_column_that_the_model_does_not_read_costs_nothing():
-    fit = study_of(FRAMES, **PLAN).logistic("y ~ size + channel", l1=40)
-    assert not fit.coefficients["channel[phone]"]["estimate"]
-    plain = study_of(FRAMES, **PLAN).logistic("y ~ size")
-    assert plain.predict(ROWS.assign(channel="kiosk", verdict="?")).notna().all()
+    fit = study_of(FRAMES, **PLAN).linear("amount ~ size + channel", l1=20_000)
+    assert fit.nonzero == 1
+    assert fit.predict(ROWS.assign(channel="kiosk", verdict="?")).notna().all()
 
 
 def test_text_classes_are_sorted_as_scikit_learn_expects():

@@ -1,6 +1,7 @@
 """Thresholds, recall, precision and average precision, against scikit-learn on the pooled rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from learning.cases import customers, pooled, rare_outcome, study_of
 from scipy.special import expit
@@ -67,6 +68,14 @@ def test_private_points_are_within_their_stated_noise(frauds, model):
     for key in ("recall", "precision"):
         assert (np.abs(points[key] - wanted[key]) < 4 * np.array(points[f"{key}_noise"])).all()
     assert fit.predict(pooled(frauds)).mean() == pytest.approx(pooled(frauds).y.mean(), rel=0.15)
+
+
+def test_a_nearly_perfect_classifier_has_a_threshold_but_no_average_precision():
+    rng = np.random.default_rng(0)
+    y = 1 * (rng.random(15_000) < 0.005)
+    rows = pd.DataFrame({"y": y, "x": rng.normal(5.5 * y)})
+    fit = study_of({i: rows[i::3] for i in range(3)}).validate("y ~ plogis(5.5 * x - 20.4)")
+    assert fit.operating_points["recall"][0] == 1 and fit.average_precision is None
 
 
 def test_no_two_points_differ_by_a_few_people_of_a_class():

@@ -195,6 +195,8 @@ def draft(tmp_path):
 
 
 def test_a_rehearsal_takes_a_file_or_a_module(draft, monkeypatch):
+    (draft.parent / "beside_the_draft.py").touch()
+    append(draft, "import beside_the_draft\n")
     found = study_of(FRAMES).run(draft.parent / "plan.toml")["fit"]
     wanted = sm.Probit(pooled(FRAMES).y, with_ones(pooled(FRAMES))).fit(disp=0).params
     assert [term["estimate"] for term in found.value.values()] == pytest.approx(list(wanted))

@@ -99,6 +99,16 @@ def test_a_rare_outcome_reaches_the_exact_fit(epsilon, times, clip, slope_error,
     assert np.median(expit(found @ x.T).mean(axis=1)) == pytest.approx(y.mean(), mean_error)
 
 
+def test_a_rare_flag_keeps_its_effect():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=30_000), "flag": 1 * (rng.random(30_000) < 0.015)})
+    rows["y"] = 1 * (rng.random(30_000) < expit(rows.x + 2.5 * rows.flag - 4))
+    (entry,) = fitted_in_clear({i: rows[i::3] for i in range(3)}, "y ~ x + flag", 1, epsilon=8)
+    wanted = sm.Logit(rows.y, with_ones(rows, ["x", "flag"])).fit(disp=0).params
+    found = [term["estimate"] for term in entry["coefficients"].values()]
+    assert found == pytest.approx(list(wanted), abs=0.25)
+
+
 def test_a_rare_class_s_loss_counts_in_full():
     frames = rare_outcome(9000, intercept=-6)
     frames = {site: rows.assign(test=rows.index % 2) for site, rows in frames.items()}

@@ -93,6 +93,21 @@ def test_a_start_that_does_not_fit_is_refused(trees, tmp_path, model, formula, w
         getattr(study, model)(formula, start_from=saved(trees, tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [
+        ({"derive": {"c": "a - b"}}, r"c was a\+b, and now it is a-b"),
+        ({"columns": {"kind": {"levels": ["fraud", "good"]}}}, "the event of kind was 'fraud'"),
+    ],
+)
+def test_a_start_whose_names_have_changed_their_meaning_is_refused(changed, words):
+    frames = {s: rows.assign(kind=np.where(rows.y, "fraud", "good")) for s, rows in MARCH.items()}
+    plan = {"derive": {"c": "a + b"}, "columns": {"kind": {"levels": ["good", "fraud"]}}}
+    old = study_of(frames, **plan).fedavg("kind ~ c", rounds=2)
+    with pytest.raises(veilfit.VeilfitError, match=words):
+        study_of(frames, **plan | changed).fedavg("kind ~ c", start_from=old)
+
+
 @pytest.mark.parametrize("text", [None, "", "[]", '{"format": 1}', '{"format": 1, "analyses": {}}'])
 def test_a_file_that_is_no_result_is_named(tmp_path, text):
     if text is not None:

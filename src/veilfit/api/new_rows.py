@@ -30,13 +30,18 @@ def predictions(view: View[Any], frame: pd.DataFrame, type: str | None, times: A
             cleared.isetitem(places[0], table.column(name).astype(object).mask(rows).to_numpy())
         if levels and name in used:
             lost |= rows
-            said.append(f"{name} is {listing(levels, 3)}")
+            said.append(f"{name} is {listing(levels, 3)}, which the plan lacks")
+    for name in used:
+        values = table.column_at(places[0]) if len(places := table.matches(name)) == 1 else None
+        if values is not None and values.dtype.kind == "f" and (rows := _infinite(values)).any():
+            cleared.isetitem(places[0], values.mask(rows).to_numpy(float, na_value=np.nan))
+            lost |= rows
+            said.append(f"{name} is infinite")
     found = view.predict(with_what_follows(cleared, view.plan), type, times)
     if said:
         found.iloc[lost] = np.nan
         warnings.warn(
-            f"{lost.sum():,} of {len(lost):,} rows have no prediction, since the plan lacks their "
-            f"level: {'; '.join(said)}.",
+            f"{lost.sum():,} of {len(lost):,} rows have no prediction, since {'; '.join(said)}.",
             stacklevel=3,
         )
     return found
@@ -65,6 +70,10 @@ def _categorical_columns(view: View[Any]) -> dict[str, Column]:
         for name, keys in view.plan.get("columns", {}).items()
         if "levels" in keys or ("values" in keys and name in factors)
     }
+
+
+def _infinite(values: "pd.Series[Any]") -> Bools:
+    return np.asarray(np.isinf(values.to_numpy(float, na_value=np.nan)))
 
 
 def _unseen(table: Table, name: str, column: Column) -> tuple[Bools, list[str]]:

@@ -116,7 +116,7 @@ class View(Generic[R]):
         if outcome := self.outcome():
             said.append(f"Outcome: {outcome}.")
         sign, about = ("≈", "about ") if self.private else ("=", "")
-        if result.n:
+        if result.n and not self.counts_people:
             events = (
                 f", with {about}{numbers.counted(result.events, 'event')}" if result.events else ""
             )
@@ -139,8 +139,8 @@ class View(Generic[R]):
         """What was fitted, and to how much."""
         result, about = self.result, "about " * self.private
         counts = {"rows": result.n, "events": result.events, "rows left out": result.left_out}
-        if not result.n:
-            counts["people"] = result.clusters
+        if self.counts_people:
+            counts |= {"rows": None, "people": result.clusters}
         sizes = [f"{about}{numbers.count(size)} {of}" for of, size in counts.items() if size]
         said = ", ".join([self.title, *self.particulars()])
         if count := result.pooled_imputations:
@@ -175,6 +175,11 @@ class View(Generic[R]):
                 f"{few.get(most, f'at most {most} sites collude')} with the lead. Counts are "
                 "noisy, and estimates differ from those of the pooled rows."
             )
+
+    @property
+    def counts_people(self) -> bool:
+        """With epsilon and `cluster`, only people are counted, and any `n` is their number."""
+        return not self.result.n or (self.private and self.result.n == self.result.clusters)
 
     @property
     def names_sites(self) -> bool:

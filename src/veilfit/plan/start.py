@@ -1,6 +1,6 @@
 """`start_from`: an earlier model, as a study carries it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field
 
 from veilfit.common.errors import PlanError, listing
 from veilfit.plan.columns import Section
+from veilfit.plan.formula import Formula, columns_of
+from veilfit.plan.syntax import parse_expression
 
 T = TypeVar("T")
 MAX_START_BYTES = 12 << 20
@@ -26,6 +28,8 @@ class EarlierModel(Section):
     # The left of its formula, and what it reads of a row.
     outcome: str
     terms: list[str]
+    # What its derived columns were, and which of the outcome's levels was the event.
+    meanings: dict[str, str] = Field(default_factory=dict)
     # Whether it had an epsilon, as did every model that it went on from.
     private: bool
     # How many rows its result was scored on, if that is exact.
@@ -65,6 +69,14 @@ class EarlierModel(Section):
                 "formula and the levels of its plan, or remove start_from."
             )
 
+    def require_same_meanings(self, meanings: Mapping[str, str]) -> None:
+        for name in sorted(self.meanings.keys() & meanings.keys()):
+            if self.meanings[name] != meanings[name]:
+                raise PlanError(
+                    f"For the model in start_from, {name} was {self.meanings[name]:.200}, and now "
+                    f"it is {meanings[name]:.200}. Write it as it was, or remove start_from."
+                )
+
     @property
     def name(self) -> str:
         return f"analysis {self.analysis!r} of study {self.study[:8]}"
@@ -88,6 +100,22 @@ class EarlierModel(Section):
 
 def outcome_of(formula: str) -> str:
     return "".join(formula.partition("~")[0].replace("`", "").split())
+
+
+def meanings_of(formula: Formula, plan: Mapping[str, Any]) -> dict[str, str]:
+    """What could change under a name that stays. `plan` is plain data."""
+    derive, found, names = plan.get("derive") or {}, {}, list(formula.columns)
+    for name in names:
+        if name in derive and name not in found:
+            found[name] = "".join(derive[name].split())
+            names += columns_of([parse_expression(derive[name])])
+    left = formula.response
+    if left and left.calls("C", "factor"):
+        left = left.children[0]
+    if left and left.kind == "column":
+        levels = plan.get("columns", {}).get(left.value, {}).get("levels") or ()
+        found |= {f"the event of {left.value}": repr(level) for level in levels[-1:]}
+    return found
 
 
 def _carried(given: Any) -> Any:

@@ -16,13 +16,15 @@ from veilfit.plan.variables import Variable
 
 # Every column keeps this much promise, so that none is given up.
 _FLOOR = 0.3
-# Evidence fades by this factor in each round.
-_FADING = 0.97
+# Evidence fades by this factor in each round. A cut's fades sooner, since its effect gets fitted.
+_FADING, _CUTS_FADING = 0.97, 0.85
 # A pair is remembered for its evidence beyond this. Up to such a share of trees start from one.
 _NOTABLE, _FROM_PAIRS = 3, 0.25
 # For a column with missing values, the chance that a split asks only whether it is missing.
 _MISSING_ALONE = 0.25
 _COMMON_LEVELS = 64
+# The chance of a cut in a tail, against another's, until there is evidence for it.
+_IN_A_TAIL = 0.25
 
 
 class Drawn(NamedTuple):
@@ -36,7 +38,13 @@ class SplitDrawer:
     ) -> None:
         """`seed` is some noisy total, so that each study draws other splits."""
         self._variables, self._marginals = list(variables.values()), list(marginals.values())
-        self._cuts = [own.cuts() for own in self._marginals]
+        chances = [
+            dict.fromkeys(own.cuts(), 1.0) | dict.fromkeys(own.tail_cuts(), _IN_A_TAIL)
+            for own in self._marginals
+        ]
+        self._cuts = list(map(sorted, chances))
+        self._cut_chances = [np.array([own[cut] for cut in sorted(own)]) for own in chances]
+        self._cut_evidence = [np.zeros(len(own)) for own in chances]
         self._seed, self._draws = seed, itertools.count()
         self._excess, self._tries = np.zeros((2, len(variables)))
         self._pairs: list[tuple[Drawn, Drawn]] = []
@@ -63,6 +71,7 @@ class SplitDrawer:
             for own, excess in zip(tree, found.splits, strict=True):
                 self._excess[own.column] += excess
                 self._tries[own.column] += 1
+                self._credit_cut(own, excess)
             for (first, second), excess in found.pairs.items():
                 if excess > _NOTABLE:
                     self._pairs.append((tree[first], tree[second]))
@@ -71,8 +80,15 @@ class SplitDrawer:
                         self._excess[own.column] += (excess - _NOTABLE) / 2
         self._excess *= _FADING
         self._tries *= _FADING
+        self._cut_evidence = [own * _CUTS_FADING for own in self._cut_evidence]
         self._pair_weights = [weight * _FADING for weight in self._pair_weights]
         self._weights = self._column_weights()
+
+    def _credit_cut(self, drawn: Drawn, excess: float) -> None:
+        """And its neighbours, so that the search can walk along a column."""
+        if excess > _NOTABLE and drawn.split.above in (cuts := self._cuts[drawn.column]):
+            place = cuts.index(drawn.split.above)
+            self._cut_evidence[drawn.column][max(place - 1, 0) : place + 2] += excess - _NOTABLE
 
     def _column_weights(self) -> Floats:
         sizes = np.sqrt((self._excess / (self._tries + 1)).clip(0))
@@ -85,7 +101,8 @@ class SplitDrawer:
         if marginal.missing and (not cuts[column] or self._random() < _MISSING_ALONE):
             return Split(variable.name, missing=True)
         # Where noise has hidden a column, zero is the best guess.
-        above = (cuts[column] or [0.0])[self._below(len(cuts[column]))]
+        chances = self._cut_chances[column] + np.sqrt(self._cut_evidence[column]) / 2
+        above = cuts[column][self._choose(chances)] if cuts[column] else 0.0
         if marginal.missing:
             return Split(variable.name, above, missing=self._random() < 0.5)
         # No missing value was seen, so one goes with the most rows.

@@ -13,6 +13,7 @@ from veilfit.analyses.boost.survey import Marginal, survey
 from veilfit.analyses.boost.trees import Tree
 from veilfit.analyses.trained.private_figures import Judgement
 from veilfit.analyses.trained.private_lead import FinalSums, Untrained, calibrate_and_judge
+from veilfit.common.errors import listing
 from veilfit.numerics import exact
 from veilfit.plan.schema import Plan
 from veilfit.privacy.mechanism import Release
@@ -58,6 +59,12 @@ def lead(model: Boost, inputs: Inputs) -> Lead[BoostResult]:
     else:
         result.withheld, result.warnings = _WITHHELD, [_WITHHELD]
         result.intercept = result.trees = None
+    if unresolved := [name for name, own in marginals.items() if own.is_unresolved]:
+        result.warnings.append(
+            f"The noisy histograms showed no two values of {listing(unresolved)}, so the trees "
+            "can make little of that. If it varies over a narrow range, declare its bounds."
+        )
+    result.clusters = result.n if model.cluster else None
     if start := model.keys.start_from:
         result.warnings += start.warnings(private=True)
     judged.write(result, model.response.name)
@@ -69,7 +76,7 @@ def _untrained(model: Boost, response: Marginal) -> Untrained:
         return Untrained.of_classes(response.people, response.noise)
     (mean, sd), (low, high) = response.mean_and_sd(), model.bounds
     n = float(exact.total(response.people))
-    return Untrained(n, max(n, 1), mean, max(sd, (high - low) / 1e4) or 1.0)
+    return Untrained(n, max(n, 1), mean, sd or (high - low) / 1e4 or 1.0)
 
 
 def _grow(

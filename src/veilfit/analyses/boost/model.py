@@ -23,6 +23,7 @@ from veilfit.plan import variables
 from veilfit.plan.columns import UNDECLARED, level_key
 from veilfit.plan.layout import Layout
 from veilfit.plan.schema import Plan
+from veilfit.plan.start import meanings_of
 from veilfit.plan.variables import Variable
 from veilfit.privacy.bounds import value_range
 from veilfit.sums import SiteContext, require
@@ -85,7 +86,7 @@ class Ensemble(msgspec.Struct, frozen=True):
         summed = own.summed(self.trees)
         if model.start:
             summed = summed + own.by_start(model.start)
-        return Scored(model.bounded(self.intercept + self.factor * summed), own.y, own.shares)
+        return Scored(self.intercept + self.factor * summed, own.y, own.shares)
 
     def rescaled(self, model: "Boost", shift: float, factor: float) -> "Ensemble":
         return Ensemble(shift + factor * self.intercept, factor * self.factor, self.trees)
@@ -110,7 +111,7 @@ class Boost(PrivateFormulaModel[BoostRows]):
         self.family = keys.family or self._family()
         self.logistic = self.family == "logistic"
         self.bounds = (0.0, 1.0) if self.logistic else value_range(self.response.node, plan.columns)
-        self.start = self._read_start()
+        self.start = self._read_start(plan)
 
     def _family(self) -> str:
         column = self.layout.dictionary.get(self.response.name, UNDECLARED)
@@ -124,12 +125,15 @@ class Boost(PrivateFormulaModel[BoostRows]):
         is_bare = self.response.node.kind == "column" and not (column.bounds or column.categories)
         return "logistic" if is_bare else "linear"
 
-    def _read_start(self) -> Forest | None:
+    def _read_start(self, plan: Plan) -> Forest | None:
         if not (earlier := self.keys.start_from):
             return None
         forest = earlier.read(Forest)
         earlier.require_same(
             self.keys.formula, terms_of(self.variables), forest.family, self.family
+        )
+        earlier.require_same_meanings(
+            meanings_of(self.layout.formula, plan.model_dump(include={"derive", "columns"}))
         )
         if not are_sound(forest.trees, self.variables, MOST_DEPTH):
             raise PlanError("The trees in start_from are damaged. Name its result.json again.")
@@ -161,7 +165,7 @@ class Boost(PrivateFormulaModel[BoostRows]):
     def scored_by_start(self, new: Ensemble, rows: Parts, part: int) -> Scored:
         assert self.start
         own = rows.parts[part]
-        return Scored(self.bounded(own.by_start(self.start)), own.y, own.shares)
+        return Scored(own.by_start(self.start), own.y, own.shares)
 
     def compare_with_own(self, rows: Parts, fitted: Ensemble, site: SiteContext) -> None:
         """For the steward. The site's answer does not depend on whether this succeeds."""
@@ -174,7 +178,7 @@ class Boost(PrivateFormulaModel[BoostRows]):
             held_out.y,
             held_out.person,
             self.logistic,
-            shared=lambda: fitted.scored(self, rows, HELD_OUT).scores,
+            shared=lambda: self.bounded(fitted.scored(self, rows, HELD_OUT).scores),
             alone=alone if len(training.y) else None,
         )
 

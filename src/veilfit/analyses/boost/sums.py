@@ -93,6 +93,7 @@ class LeafSums(OfScores, frozen=True):
 
     def at_site(self, model: Boost, rows: Parts, site: SiteContext) -> Slots:
         scores, y, shares = self.fitted.scored(model, rows, TRAINING)
+        scores = model.bounded(scores)
         releases, depth = self.releases(model, site.roster), model.keys.depth
         terms = self._terms(model, scores, y)
         sums = CellSums(releases["leaves"], terms, shares, TREES_IN_A_ROUND * signs.copies(depth))

@@ -23,8 +23,10 @@ _MAGNITUDES = np.concatenate([-_POWERS[::-1], [-1e-300, 0], _POWERS])
 # In SDs of the noise: a count that stands clear among many empty bins, one that is likely to be
 # real, and what each piece of a bin should hold.
 _CLEAR, _LIKELY, _PIECE = 3.5, 2.5, 4
-_MOST_PIECES = 80
+_MOST_PIECES = 120
 _CUTS = 24
+# The shares of the people that further cuts leave in a tail, if those are so many people at least.
+_TAILS, _FEWEST = np.ldexp(1.0, -np.arange(6, 13)), 40
 # A bin with less than this share of a column's range is taken for one value.
 _NARROW = 0.03
 
@@ -71,7 +73,8 @@ class Marginal:
     def finer_edges(self, sd: float) -> Floats:
         if self.discrete:
             return self.edges
-        share = self.people / max(exact.total(self.people), 1)
+        # By the root of their people, so that a tail is cut up too.
+        share = np.sqrt(self.people) / max(exact.total(np.sqrt(self.people)), 1)
         pieces = np.minimum(np.ceil(_MOST_PIECES * share), self.people // (_PIECE * sd)).clip(1)
         pieces[self.edges[1:] == 0] = 1
         # Runs of empty bins become one.
@@ -123,16 +126,30 @@ class Marginal:
         return np.where(self.single_valued[used[place]], high, inside), low, high
 
     def cuts(self) -> list[float]:
-        """Evenly in a root of the bins' people, so that the tails get their share."""
+        """Evenly in a root of the bins' people, so that thin stretches get their share."""
         people = self.likely_people
+        rooted = np.where(people > 0, exact.power(np.maximum(people, 1e-9), 0.65), 0)
+        return self._cuts_at((np.arange(_CUTS) + 0.5) / _CUTS, rooted)
+
+    def tail_cuts(self) -> list[float]:
+        """Beyond those. A rare class may lie in the last hundredth of a column."""
+        shares, inner = _TAILS[_TAILS * exact.total(self.likely_people) >= _FEWEST], self.cuts()
+        outer = self._cuts_at(np.append(shares, 1 - shares), self.likely_people)
+        return [cut for cut in outer if not inner[0] <= cut <= inner[-1]]
+
+    def _cuts_at(self, shares: Floats, people: Floats) -> list[float]:
         if not len(used := np.flatnonzero(people > 0)):
             return []
-        rooted = np.where(people > 0, exact.power(np.maximum(people, 1e-9), 0.65), 0)
-        cuts, low, _ = self.at((np.arange(_CUTS) + 0.5) / _CUTS, rooted)
+        cuts, low, _ = self.at(shares, people)
         # Nobody lies above the last bin, unless it holds zero and noise has hidden the rest.
         if len(used) > 1 or self.edges[used[0] + 1] != 0:
             cuts = np.where(cuts == self.edges[used[-1] + 1], low, cuts)
         return [float(cut) for cut in np.unique(cuts)]
+
+    @property
+    def is_unresolved(self) -> bool:
+        """Whether no two different values showed, though the plan allows many."""
+        return not (self.discrete or self.missing) and bool((self.people > 0).sum() < 2)
 
     def mean_and_sd(self) -> tuple[float, float]:
         values = self.at((np.arange(2000) + 0.5) / 2000, self.likely_people)[0]

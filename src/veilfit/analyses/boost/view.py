@@ -84,8 +84,11 @@ class BoostView(View[BoostResult]):
         )
         for page, first in enumerate(range(0, len(shapes), _PANELS), 1):
             own = shapes[first : first + _PANELS]
-            height = 1.45 * -(-len(own) // charts.PANELS_ACROSS)
-            draw, key = partial(charts.draw_shapes, own, limits), f"shapes-{page}"
+            height = 1.65 * -(-len(own) // charts.PANELS_ACROSS)
+            draw, key = (
+                partial(charts.draw_shapes, own, limits, score.capitalize()),
+                f"shapes-{page}",
+            )
             yield Chart(key.removesuffix("-1"), caption, draw, (5.8, height), (2.9, 0.8 * height))
 
     def records(self) -> dict[str, list[Record]]:

@@ -40,8 +40,12 @@ def import_file(name: str) -> tuple[ModuleType, str]:
     assert spec and spec.loader
     # Dataclasses look their module up.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # As for a script, it can import the files beside it.
+    sys.path.insert(0, folder := str(Path(name).resolve().parent))
     try:
         spec.loader.exec_module(module)
     except Exception as error:
         raise PlanError(f"The plug-in {name} cannot be imported ({described(error)}).") from error
+    finally:
+        sys.path.remove(folder)
     return module, hashlib.sha256(source).hexdigest()

@@ -31,6 +31,7 @@ from veilfit.data.table import Table
 from veilfit.display.result import Estimate
 from veilfit.plan.columns import UNDECLARED, level_key
 from veilfit.plan.schema import Plan
+from veilfit.plan.start import meanings_of
 from veilfit.sums import FormulaModel, Memory, Reals, SiteContext, Sum, require
 
 T = TypeVar("T")
@@ -62,6 +63,9 @@ class FedAvg(FormulaModel[SplitRows]):
         self.start = keys.start_from and keys.start_from.read(SavedModel)
         if keys.start_from and self.start:
             keys.start_from.require_same(keys.formula, layout.names, self.start.family, self.family)
+            keys.start_from.require_same_meanings(
+                meanings_of(layout.formula, plan.model_dump(include={"derive", "columns"}))
+            )
             self.family = self.start.family
             if self.plugin is None:
                 self.learner.read(self.start)

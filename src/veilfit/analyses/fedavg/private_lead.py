@@ -76,6 +76,7 @@ def lead(model: PrivateFedAvg, inputs: Inputs) -> Lead[FedAvgResult]:
     final = {figure: known(getattr(result, figure)) for figure in Figures._fields}
     history[-1] = Round(**final, round=len(history), epsilon=model.spend.epsilon)
     result.n, result.clip, result.history = max(0, int(untrained.n + 0.5)), clip, history
+    result.clusters = result.n if model.cluster else None
     result.privacy, result.warnings = model.spend.entry(roster), result.warnings + warnings
     return result
 

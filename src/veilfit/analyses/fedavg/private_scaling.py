@@ -68,10 +68,10 @@ def moment_bound(columns: int) -> float:
 
 
 def moment_terms(scaled: Floats) -> Floats:
-    """For each row a constant, its values cut off at the reach, and their squares."""
+    """For each row a constant, its values cut off at the reach, their squares, and which were."""
     values = (scaled / _REACH).clip(-1, 1)
     constant = np.full((len(values), 1), _COUNT * moment_bound(values.shape[1]))
-    return np.hstack([constant, values, values * values])
+    return np.hstack([constant, values, values * values, np.abs(values) == 1])
 
 
 def improved(
@@ -80,12 +80,15 @@ def improved(
     """A better guess, as far as the noise allows, and the columns that were out of reach."""
     unit = _COUNT * moment_bound(len(centre))
     people = max(total[0] / unit, 3 * sd / unit)
-    mean, square = total[1:].reshape(2, -1) / people
+    mean, square, cut_off = total[1:].reshape(3, -1) / people
     noise = sd / people
     shift = mean.clip(-1, 1) / (1 + np.square(_REACH * noise))
     variance = (square - mean * mean).clip(0, 1)
     doubt = noise * (1 + 2 * np.abs(shift))
     wanted = np.clip(1 / (_REACH * _REACH), variance - 2 * doubt, variance + doubt)
     beyond = square > max(0.8 - 2 * noise, 0.5)
-    factor = np.where(beyond, _LEAP, _REACH * np.sqrt(wanted))
+    # Where most of the variance is from values that were cut off, as of a rare flag, it is too low.
+    hidden = cut_off > np.maximum(variance / 2, 2 * noise)
+    factor = np.where(hidden, np.maximum(_REACH * np.sqrt(wanted), 1.5), _REACH * np.sqrt(wanted))
+    factor = np.where(beyond, _LEAP, factor)
     return centre + _REACH * scale * shift, scale * factor, beyond

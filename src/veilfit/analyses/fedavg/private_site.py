@@ -52,6 +52,10 @@ class PrivateFedAvg(PrivateFormulaModel[SplitRows], FedAvg):
         # A plan that sets the steps gets just what they give.
         self.calibrates = self.layout.intercept and not (self.plugin or keys.learning_rate)
 
+    def bounded(self, scores: Floats) -> Floats:
+        """A linear model's predictions are not held within the response's bounds."""
+        return scores
+
     def scored_by_start(self, new: Fitted, rows: SplitRows, part: int) -> Scored:
         """In the units of the new model's scores."""
         own, weights = self.earlier
@@ -98,7 +102,7 @@ class Magnitudes(_OfTrainingRows, frozen=True):
 
 
 class ScaledMoments(_OfTrainingRows, frozen=True):
-    opens = "the noisy sum and sum of squares of each term and of the response"
+    opens = "the noisy sum, sum of squares and count of far values of each term and of the response"
     weight = 12
     scaling: Scaling
 
@@ -108,7 +112,7 @@ class ScaledMoments(_OfTrainingRows, frozen=True):
 
     def parts(self, model: PrivateFedAvg) -> dict[str, Noised]:
         columns = model.width + 1
-        return {"training": Noised(1 + 2 * columns, private_scaling.moment_bound(columns))}
+        return {"training": Noised(1 + 3 * columns, private_scaling.moment_bound(columns))}
 
     def at_site(self, model: PrivateFedAvg, rows: SplitRows, site: SiteContext) -> Slots:
         scaled = np.column_stack(rows.scaled(self.scaling)[0][:2])

@@ -15,6 +15,8 @@ from veilfit.numerics import exact
 REVIEWED = 0.01, 0.05, 0.02, 0.005, 0.1, 0.002, 0.2, 0.001
 # A bin is expected to hold this many times min_cell of each class.
 _MARGIN = 2.5
+# Or else fewer positives than this.
+_AS_NONE = 0.3
 # With noise, a bin is expected to hold this many SDs of it.
 _CLEAR = 6
 _MOST_NOISY_BINS = 64
@@ -48,7 +50,11 @@ def review_edges(
 
     def has_room(cuts: list[int], new: int, expected: Floats) -> bool:
         place = cuts.index(new)
-        return bool(np.diff(expected[:, cuts[place - 1 : place + 2]]).min() >= _MARGIN * min_cell)
+        near = cuts[place - 1 : place + 2]
+        enough = np.diff(expected[:, near]) >= _MARGIN * min_cell
+        # Below the lowest cut of a strong classifier, there may well be no positive at all.
+        enough[1, 0] |= place == 1 and max(own[1, new] for own in running) < _AS_NONE
+        return bool(enough.all())
 
     rows = int(classes.sum())
     # A cut is the number of groups below it.

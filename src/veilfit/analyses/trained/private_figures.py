@@ -110,7 +110,7 @@ class Judgement:
         result.held_out = max(0, round(counts.sum()))
         if self.logistic:
             result.roc = None if found.auc is None else scores.roc(counts)
-            points = self._points("new", found)
+            points = self._points("new")
             result.operating_points, result.average_precision = points[:2]
             result.average_precision_noise = points.average_precision_noise
         result.warnings += _doubts(found, self.logistic, response)
@@ -119,12 +119,10 @@ class Judgement:
             result.start = Earlier(loss=found.loss, loss_noise=found.loss_noise)
             if self.logistic:
                 result.start.auc, result.start.auc_noise = found.auc, found.auc_noise
-                _, average, result.start.average_precision_noise = self._points("earlier", found)
+                _, average, result.start.average_precision_noise = self._points("earlier")
                 result.start.average_precision = average
 
-    def _points(self, which: str, found: Figures) -> NoisyPoints:
-        if found.auc is None:
-            return NoisyPoints()
+    def _points(self, which: str) -> NoisyPoints:
         counts, sd = histogram_of(self.opened[which], True)
         edges: Floats = self.query.edges_of(which)
         return noisy_points(counts.reshape(2, -1), edges, sd)
@@ -137,8 +135,7 @@ def _doubts(found: Figures, logistic: bool, response: str) -> list[str]:
     if logistic and found.auc is None:
         said.append(
             "One class of the held-out rows is absent, or too small to tell from the noise, so "
-            f"the AUC and the operating points are withheld. Check how {response} is coded, or "
-            "raise epsilon or holdout."
+            f"the AUC is withheld. Check how {response} is coded, or raise epsilon or holdout."
         )
     elif (found.auc_noise or 0) > 0.05:
         said.append(f"Noise alone moves the AUC by about {found.auc_noise:.2f}.")

@@ -141,10 +141,12 @@ def _line(
     middles, counts = spread.middles, spread.counts * untrained.people / exact.total(spread.counts)
 
     def means(scores: Floats) -> Floats:
-        return exact.expit(scores) if model.logistic else scores
+        return exact.expit(scores) if model.logistic else np.asarray(model.bounded(scores))
 
     def slopes(scores: Floats) -> Floats:
-        return means(scores) * (1 - means(scores)) if model.logistic else np.ones(len(scores))
+        if model.logistic:
+            return means(scores) * (1 - means(scores))
+        return np.where(means(scores) == scores, 1, 0.01)
 
     weights = counts * slopes(middles) / exact.dot(counts, slopes(middles))
     centre = exact.dot(weights, middles)

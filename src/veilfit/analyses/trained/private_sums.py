@@ -57,7 +57,8 @@ class OfTrainingRows(NoisySum, frozen=True):
 
 class OfScores(OfTrainingRows, frozen=True):
     """Each kind gives `fitted` its own type, which has `admit(model)` and `scored(model, rows,
-    part)`. Its model has `logistic`, `holds_out`, `start`, and `scored_by_start(rows, part)`."""
+    part)`. Its model has `logistic`, `holds_out`, `start`, `bounded(scores)` and
+    `scored_by_start(fitted, rows, part)`."""
 
     fitted: Any
 
@@ -107,7 +108,8 @@ class Errors(OfScores, frozen=True):
 
     def at_site(self, model: Any, rows: Any, site: SiteContext) -> Slots:
         found, y, shares = self.fitted.scored(model, rows, TRAINING)
-        errors = ((y - (expit(found) if model.logistic else found)) / self.limit).clip(-1, 1)
+        predicted = expit(found) if model.logistic else model.bounded(found)
+        errors = ((y - predicted) / self.limit).clip(-1, 1)
         places = ((found - self.centre) / self.reach).clip(-1, 1)
         terms = np.array([ERROR_WEIGHTS[0] * errors, ERROR_WEIGHTS[1] * errors * places])
         release = self.releases(model, site.roster)["training"]
@@ -133,7 +135,9 @@ class AlsoHeldOut(OfScores, frozen=True):
         return Noised((1 + (2 * (len(edges) + 1) if model.logistic else 1)) * model.holds_out)
 
     def evaluate(self, model: Any, found: Scored, edges: Floats, release: Release) -> Slots:
-        losses = scores.losses(found.scores, found.y, model.logistic) / self.most_loss
+        losses = (
+            scores.losses(model.bounded(found.scores), found.y, model.logistic) / self.most_loss
+        )
         of_bin, of_loss = EVALUATION_WEIGHTS[model.logistic]
         terms = np.array([of_loss * losses.clip(0, 1), np.full(len(losses), of_bin)])
         sums, bins = CellSums(release, terms, found.shares), np.zeros(len(losses), np.int64)
@@ -194,7 +198,8 @@ class FinalEvaluation(AlsoHeldOut, frozen=True):
     def _gains(self, model: Any, found: Scored) -> Floats:
         """Each row's gain over the intercept, and its distance from the mean that this implies."""
         logistic, y, alone = model.logistic, found.y, np.full(len(found.y), self.intercept)
-        gains = scores.losses(alone, y, logistic) - scores.losses(found.scores, y, logistic)
+        predicted = model.bounded(found.scores)
+        gains = scores.losses(alone, y, logistic) - scores.losses(predicted, y, logistic)
         distances = y - (expit(alone) if logistic else alone)
         terms = [
             gains / self.spread / self.spread / MOST_GAIN[logistic],

@@ -64,7 +64,10 @@ class HeldOutDisplay:
             table.records.append(record)
         if result.held_out:
             about = "about " * self.view.private
-            table.add("Held-out rows", about + numbers.count(result.held_out))
+            table.add(
+                f"Held-out {'people' if self.view.counts_people else 'rows'}",
+                about + numbers.count(result.held_out),
+            )
             table.records.append({"measure": "held_out", "value": result.held_out})
         for key, (title, count) in counts.items():
             table.add(title, numbers.count(count))

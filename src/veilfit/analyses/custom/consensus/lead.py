@@ -131,11 +131,16 @@ def _scaled_admm(
             trace.dual.append(rho * moved)
             trace.rho.append(rho)
             largest, steepest = max(largest, apart, moved), max(steepest, rho * moved)
-        # The sites agree, the consensus rests, and not just because a large rho holds it still:
-        # the pooled slope is small beside the sites' own, or beside what it once was.
-        near = max(apart, moved) <= tolerance * max(float(np.linalg.norm(z)), largest / 100)
-        own_slope = wanted_rho * math.sqrt(totals.duals / sites)
-        level = rho * moved <= math.sqrt(tolerance) * own_slope + tolerance**2 * steepest
+        size = max(float(np.linalg.norm(z)), largest / 100)
+        near = max(apart, moved) <= tolerance * size
+        # A large rho also holds the consensus still. So the pooled slope must be small too: beside
+        # the sites' own slopes once rho has settled, beside the objective, or beside rounding.
+        slope, own_slope = rho * moved, wanted_rho * math.sqrt(totals.duals / sites)
+        level = (
+            (moved <= _UNBALANCED * apart and slope <= math.sqrt(tolerance) * own_slope)
+            or sites * slope * size <= tolerance * abs(totals.loss)
+            or slope <= 1e-12 * steepest
+        )
         if (converged := near and level) or iteration == settings.max_iterations:
             break
         steady, rho = rho == wanted_rho, wanted_rho
