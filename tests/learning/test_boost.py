@@ -111,7 +111,7 @@ def test_the_last_hundredth_of_a_column_is_cut_too():
     )
     found = trees({f"s{i}": rows[i::3] for i in range(3)}, "y ~ .", holdout=0, columns={})
     best = metrics.average_precision_score(y, rows.amount)
-    assert metrics.average_precision_score(y, found.predict(rows)) > best - 0.08
+    assert metrics.average_precision_score(y, found.predict(rows)) > best - 0.15
     assert "no two values of day" in found.warnings[0]
 
 

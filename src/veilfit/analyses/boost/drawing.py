@@ -24,7 +24,7 @@ _NOTABLE, _FROM_PAIRS = 3, 0.25
 _MISSING_ALONE = 0.25
 _COMMON_LEVELS = 64
 # The chance of a cut in a tail, against another's, until there is evidence for it.
-_IN_A_TAIL = 0.25
+_IN_A_TAIL = 0.15
 
 
 class Drawn(NamedTuple):
@@ -101,7 +101,7 @@ class SplitDrawer:
         if marginal.missing and (not cuts[column] or self._random() < _MISSING_ALONE):
             return Split(variable.name, missing=True)
         # Where noise has hidden a column, zero is the best guess.
-        chances = self._cut_chances[column] + np.sqrt(self._cut_evidence[column]) / 2
+        chances = self._cut_chances[column] + np.sqrt(self._cut_evidence[column]) / 6
         above = cuts[column][self._choose(chances)] if cuts[column] else 0.0
         if marginal.missing:
             return Split(variable.name, above, missing=self._random() < 0.5)

@@ -191,7 +191,7 @@ class ClippedGradient(shared.AlsoHeldOut, frozen=True):
 
 
 class ScoreSpread(shared.ScoreSpread, frozen=True):
-    weight = 3
+    weight = 2
     fitted: Fitted
 
     @classmethod
@@ -200,7 +200,7 @@ class ScoreSpread(shared.ScoreSpread, frozen=True):
 
 
 class Errors(shared.Errors, frozen=True):
-    weight = 8
+    weight = 6
     fitted: Fitted
 
     @classmethod
@@ -209,5 +209,5 @@ class Errors(shared.Errors, frozen=True):
 
 
 class FinalEvaluation(shared.FinalEvaluation, frozen=True):
-    weight = 20
+    weight = 25
     fitted: Fitted

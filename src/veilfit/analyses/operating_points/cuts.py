@@ -82,7 +82,7 @@ def noisy_edges(grid: Floats, counts: Floats, rarer: float, people: float, sd: f
     bins = int(np.clip(2 * signal, 4, _MOST_NOISY_BINS - len(REVIEWED)))
     even = exact.interpolate(np.arange(1, bins) / bins, overlap / overlap[-1], below)
     # In millionths of the people.
-    least = 1e6 * min(_CLEAR * sd / max(people, 1.0), 0.05)
+    least = 1e6 * min(_CLEAR * sd / max(people, 1.0), 0.15)
 
     def has_room(cuts: list[int], new: int, room: float) -> bool:
         place = cuts.index(new)

@@ -18,9 +18,10 @@ from veilfit.numerics import exact
 from veilfit.sums import Lead
 from veilfit.sums.noisy import Opened, ask_noisy
 
-# The SD of the calibration slope before any total is seen, and the range that it is held in. The
+# The SDs of the calibration's shift and slope before its total is seen, and the slope's range. The
 # key is whether the model is a classifier. Clipping can shrink a skewed response's scores far.
-_SLOPE_DOUBT = {True: 0.25, False: 0.5}
+_SHIFT_DOUBT = {True: 0.1, False: 0.3}
+_SLOPE_DOUBT = {True: 0.15, False: 0.5}
 _SLOPES = {True: (0.2, 1.5), False: (0.2, 4.0)}
 _NEWTON_STEPS = 12
 # Three neighbouring bins must hold so many SDs of their noise to count at all.
@@ -53,7 +54,7 @@ class Untrained:
         if logistic:
             return abs(self.intercept) + 4
         variance = np.square(error_sd or self.spread)
-        return float(np.clip(0.0125 * self.people / noise, 9, 2500) * variance)
+        return float(np.clip(0.7 * np.sqrt(self.people / noise), 9, 2500) * variance)
 
 
 class FinalSums(NamedTuple):
@@ -71,11 +72,14 @@ class _Spread(NamedTuple):
     counts: Floats
 
     @classmethod
-    def of(cls, edges: Floats, opened: Opened) -> "_Spread":
+    def of(cls, edges: Floats, opened: Opened, untrained: Untrained) -> "_Spread":
         padded = np.pad(opened.values, 1)
         near = padded[:-2] + padded[1:-1] + padded[2:]
-        clear = near >= min(_CLEAR * np.sqrt(3) * opened.noise, near.max())
-        return cls(edges, np.where(clear, opened.values, 0).clip(0) + 1e-9)
+        counts = np.where(near >= _CLEAR * np.sqrt(3) * opened.noise, opened.values, 0).clip(0)
+        # If noise has hidden many people, they are taken to lie widely around the intercept.
+        hidden = max(0.95 * untrained.people - exact.total(counts), 0)
+        below = exact.expit((edges - untrained.intercept) / untrained.spread / 1.2)
+        return cls(edges, counts + hidden * np.diff(below, prepend=0, append=1) + 1e-9)
 
     @property
     def middles(self) -> Floats:
@@ -100,7 +104,7 @@ def calibrate_and_judge(
     spreads = {}
     if sums.spread in model.allowance:
         opened = yield from ask_noisy(sums.spread(fitted, grid), model, roster)
-        spreads = {which: _Spread.of(grid, own) for which, own in opened.items()}
+        spreads = {which: _Spread.of(grid, own, untrained) for which, own in opened.items()}
     if sums.errors in model.allowance:
         spread = spreads["new"]
         shift, factor = yield from _line(model, sums, fitted, spread, untrained, roster, slope)
@@ -164,7 +168,8 @@ def _line(
     places = np.array([np.ones(len(middles)), (distances / reach).clip(-1, 1)])
     tests = places * counts * np.array(ERROR_WEIGHTS)[:, None] / (query.limit * noise)
     directions = np.array([np.ones(len(middles)), distances])
-    doubts = np.array([untrained.spread, _SLOPE_DOUBT[model.logistic] if slope else 1e-6])
+    shift_doubt = _SHIFT_DOUBT[model.logistic] * untrained.spread
+    doubts = np.array([shift_doubt, _SLOPE_DOUBT[model.logistic] if slope else 1e-6])
     prior, line = np.diag(1 / (doubts * doubts)), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
         moved = middles + exact.matmul(line, directions)
@@ -172,6 +177,6 @@ def _line(
         jacobian = exact.matmul(tests * slopes(moved), directions.T)
         gradient = exact.matmul(left, jacobian) - exact.matmul(prior, line)
         step = exact.solve(exact.matmul(jacobian.T, jacobian) + prior, gradient)
-        line = line + step.clip(-doubts, doubts)
+        line = line + step.clip(-4 * doubts, 4 * doubts)
         line[1] = np.clip(1 + line[1], *_SLOPES[model.logistic]) - 1
     return float(line[0] - line[1] * centre), float(1 + line[1])
