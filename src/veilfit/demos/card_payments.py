@@ -1,4 +1,4 @@
-"""Made-up card payments of five banks in two months. About one in 170 is a fraud."""
+"""Made-up card payments of five banks in two months. About one in 200 is a fraud."""
 
 import numpy as np
 import pandas as pd
