@@ -147,7 +147,9 @@ def _reader(kind: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != "sqlalchemy":
             raise
-        raise DataError('Reading a database needs an extra: pip install "veilfit[sql]"') from None
+        raise DataError(
+            'Reading a database needs SQLAlchemy: pip install sqlalchemy "psycopg[binary]"'
+        ) from None
 
 
 def _refuse_unused_keys(request: Request, kind: str) -> None:

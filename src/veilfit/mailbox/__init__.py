@@ -56,7 +56,7 @@ def _flower(connection: str, study: "StudyRecord", party: int, patience: Patienc
         return _SuperNode()
     if not importlib.util.find_spec("flwr"):
         raise MailboxError(
-            'A Flower mailbox needs `pip install "veilfit[flower]"`, under Python 3.11 or later.'
+            'A Flower mailbox needs `pip install "flwr==1.42.*"`, under Python 3.11 or later.'
         )
     from veilfit.mailbox.flower import FlowerMailbox
 

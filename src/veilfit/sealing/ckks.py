@@ -24,7 +24,7 @@ except ImportError as error:
     if error.name == "openfhe":
         raise VeilfitError(
             'scheme = "ckks" needs OpenFHE. Under Python 3.10 on Linux, run '
-            "`pip install '.[ckks]'` in veilfit's folder, or use the default scheme."
+            "`pip install openfhe==1.5.1.0.22.4`, or use the default scheme."
         ) from None
     raise VeilfitError(
         f"The installed OpenFHE does not load under Python {sys.version.split()[0]} on this "
