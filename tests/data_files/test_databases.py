@@ -327,7 +327,7 @@ def test_a_mistyped_url_shows_no_password(export, url):
 def test_without_the_extra(export, monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     monkeypatch.delitem(sys.modules, "veilfit.data.sources.database", raising=False)
-    with pytest.raises(DataError, match=r"veilfit\[sql\]"):
+    with pytest.raises(DataError, match="pip install sqlalchemy"):
         export.table("sqlite:///site.db")
 
 
