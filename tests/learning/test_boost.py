@@ -87,7 +87,7 @@ def test_importance_and_shapes_show_what_made_the_outcome(fit):
     # Years have no bounds, and the outcome steps up by 1.2 after 2020.
     assert after - before == pytest.approx(1.2, abs=0.35)
     assert device["missing"] - np.mean(device["effect"]) == pytest.approx(1.5, abs=0.35)
-    channel = dict(zip(*fit.shapes["channel"].values(), strict=True))
+    channel = dict(zip(*map(fit.shapes["channel"].get, ("value", "effect")), strict=True))
     assert channel["web"] > channel["shop"] + 0.3
 
 

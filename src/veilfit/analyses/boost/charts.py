@@ -35,12 +35,12 @@ def draw_shapes(
     for index, (name, shape) in enumerate(shapes):
         row, column = divmod(index, PANELS_ACROSS)
         width, height = 1 / PANELS_ACROSS, 1 / down
-        place = (column + 0.08) * width, 1 - (row + 0.7) * height, 0.84 * width, 0.53 * height
+        place = (column + 0.08) * width, 1 - (row + 0.63) * height, 0.84 * width, 0.53 * height
         panel = axes.inset_axes(place)
         _draw_shape(shape, panel, style.is_narrow(axes))
         title = _cut_short(name, 13 if style.is_narrow(axes) else 24)
         if _has_levels(shape) and len(shape.value) > _MOST_LEVELS:
-            title += f"\n({_MOST_LEVELS} of {len(shape.value)})"
+            title = f"{_cut_short(title, 16)} ({_MOST_LEVELS} of {len(shape.value)})"
         panel.set_ylabel(scale * (not column), fontsize=FONT_SIZE - 2)
         panel.set_title(title, fontsize=FONT_SIZE - 1, pad=3)
         panel.set_ylim(*limits)
@@ -54,10 +54,11 @@ def _draw_shape(shape: Shape, panel: "Axes", narrow: bool) -> None:
     if shape.missing is not None:
         panel.axhline(shape.missing, linewidth=1, **style.series(1))
     if _has_levels(shape):
-        # The levels that move the score most, in the plan's order.
-        shown = np.sort(np.argsort(-np.abs(shape.effect))[:_MOST_LEVELS])
+        # The levels that account for the most, in the plan's order.
+        weights = np.square(shape.effect) * (shape.share or 1)
+        shown = np.sort(np.argsort(-weights)[:_MOST_LEVELS])
         panel.bar(range(len(shown)), np.array(shape.effect)[shown], 0.6, color=colour)
-        names = [_cut_short(str(shape.value[place]), 10) for place in shown]
+        names = [_cut_short(str(shape.value[place]), 14) for place in shown]
         is_crowded = max(map(len, names)) * len(names) > (10 if narrow else 22)
         slant: dict[str, Any] = (
             {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}

@@ -87,4 +87,9 @@ def _shape(variable: Variable, marginal: Marginal, grid: Array, effects: Floats)
     is_factor = variable.kind == "factor"
     seen = marginal.people[-1] > 2.5 * marginal.noise if is_factor else marginal.missing > 0
     values: list[float | str] = list(variable.levels or grid[:-1].tolist())
-    return Shape(values, effects[:-1].tolist(), float(effects[-1]) if seen else None)
+    shape = Shape(values, effects[:-1].tolist(), missing=float(effects[-1]) if seen else None)
+    if variable.levels:
+        shape.share = (marginal.likely_people / marginal.likely_people.sum())[
+            : len(values)
+        ].tolist()
+    return shape

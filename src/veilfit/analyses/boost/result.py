@@ -20,6 +20,8 @@ class Shape(Part):
 
     value: list[float | str]
     effect: list[float]
+    # Of the people, at each level. A rare level's effect is mostly that of those it was split with.
+    share: list[float] | None = None
     # Of a missing value, if any was seen.
     missing: float | None = None
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from scipy.special import expit
 
 from veilfit.analyses.boost import charts
 from veilfit.analyses.boost.keys import MOST_DEPTH
 from veilfit.analyses.boost.model import terms_of, tree_variables
-from veilfit.analyses.boost.result import BoostResult, Forest
+from veilfit.analyses.boost.result import BoostResult, Forest, Shape
 from veilfit.analyses.boost.trees import Rows, are_sound
 from veilfit.analyses.regression.predict import outcome_classes, prediction_layout
 from veilfit.analyses.trained.starts import Start
@@ -72,8 +73,13 @@ class BoostView(View[BoostResult]):
         first = Chart("importance", caption, draw, (3.6, height), (1.9, height))
         return [first, *self._shape_charts(names), *self._held_out.charts()]
 
+    def _labelled(self, name: str) -> Shape:
+        shape = self.result.shapes[name]
+        values = [self.labels.level(name, v) if isinstance(v, str) else v for v in shape.value]
+        return replace(shape, value=values)
+
     def _shape_charts(self, names: list[str]) -> Iterator[Chart]:
-        shapes = [(self.labels.column(name), self.result.shapes[name]) for name in names]
+        shapes = [(self.labels.column(name), self._labelled(name)) for name in names]
         effects = [e for _, shape in shapes for e in (*shape.effect, shape.missing or 0)]
         margin = 0.08 * (max(effects) - min(effects)) or 1
         limits = min(effects) - margin, max(effects) + margin

@@ -3,6 +3,7 @@
 A kind takes part with the key `start_from: StartFrom | None`, and a view that is `Continuable`.
 """
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -69,11 +70,9 @@ def _choose(path: Path, entry: Mapping[str, Any]) -> Chosen:
     """The analysis of the same name, or else the only one of the same model."""
     try:
         with path.open("rb") as file:
-            document = msgspec.json.decode(file.read(_MAX_RESULT_BYTES))
+            document = json.loads(file.read(_MAX_RESULT_BYTES))
     except OSError as error:
         raise PlanError(f"Cannot read {path}: {error.strerror}.") from None
-    except msgspec.DecodeError as error:
-        raise ValueError from error
     if document["format"] != 1:
         raise PlanError("It comes from a later veilfit. Upgrade veilfit.")
     analyses = document["analyses"]
