@@ -60,7 +60,7 @@ def test_a_site_is_sent_to_its_supernode(cast):
 
 def test_a_missing_extra_is_named(cast, monkeypatch):
     monkeypatch.setitem(sys.modules, "flwr", None)
-    with pytest.raises(MailboxError, match="pip install .flwr"):
+    with pytest.raises(MailboxError, match=r"pip install .flwr"):
         cast.box("flower:ours", 0)
 
 

@@ -170,6 +170,69 @@ def test_three_added_sites_must_all_have_rows():
         assert bool(line.refusals(plan("time ~ x"))) == refused
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "empty", "refused"),
+    [
+        ("0123", "01245", "45", True),
+        ("0123", "01245", "", False),
+        ("012345", "012", "45", True),
+        ("012345", "012", "", False),
+    ],
+)
+def test_a_site_without_rows_hides_no_dropped_site(first, second, empty, refused):
+    rows = cohort(6)
+    line = Line(rows | {f"s{n}": rows[f"s{n}"].assign(x=np.nan) for n in empty})
+    line.refusals(plan("time ~ x"), [f"s{n}" for n in first])
+    found = line.refusals(plan("time ~ x"), [f"s{n}" for n in second])
+    assert ("own sums" in found.get("a0", "")) == refused
+
+
+@pytest.mark.parametrize("least", [1, 5])
+def test_a_new_covariate_that_one_site_lacks_would_show_that_sites_sums(least):
+    rows, rules = cohort(4), {"min_cell": least}
+    line = Line(rows | {"s3": rows["s3"].assign(w=np.nan)})
+    line.refusals(plan("time ~ x", rules=rules))
+    found = line.refusals(plan("time ~ x", "time ~ x + w", rules=rules))
+    assert list(found) == ["a1"] and "own sums" in found["a1"]
+    assert not line.refusals(plan("time ~ x + w", rules=rules | {"allow_site_results": True}))
+
+
+def test_a_threshold_that_moves_past_one_person_is_refused_in_a_formula_too():
+    rows = cohort()
+    value = float(rows["s0"].x.abs().min()) * np.sign(rows["s0"].x[rows["s0"].x.abs().idxmin()])
+    formulas = [f"time ~ I(x {sign} {float(value)!r})" for sign in (">=", ">")]
+    line = Line(rows)
+    assert not line.refusals(plan(formulas[0])) and not line.refusals(plan(formulas[0]))
+    assert "parts from" in line.refusals(plan(formulas[1]))["a0"]
+    assert not line.refusals(plan("time ~ I(x > 0.5) + exp(x)"))
+    assert all(
+        "parts from" in why for why in map(Line(rows).refusals(plan(*formulas)).get, ["a0", "a1"])
+    )
+
+
+def test_a_column_that_is_only_ever_capped_is_not_refused():
+    rows = cohort()
+    capped = f"time ~ pmin(x, {pd.concat(rows.values()).x.nlargest(2).iloc[1]})"
+    line = Line(rows)
+    assert not line.refusals(plan(capped)) and not line.refusals(plan(capped + " + z"))
+    assert "parts from" in line.refusals(plan("time ~ x"))["a0"]
+
+
+def test_a_new_missing_code_may_not_change_one_persons_derived_value():
+    rows, derive = cohort(), {"f": "ifelse(is.na(x), 0, x)"}
+    line = Line(rows)
+    line.refusals(plan("time ~ f", derive=derive))
+    columns = {"x": {"missing": [float(rows["s0"].x[0])]}}
+    assert "parts from" in line.refusals(plan("time ~ f", derive=derive, columns=columns))["a0"]
+
+
+def test_the_way_on_from_an_old_analysis_that_lacked_a_row_works():
+    line = Line(frames())
+    line.refusals(plan("time ~ x + w"))
+    assert "subset = '!is.na(w)'" in line.refusals(plan("time ~ x"))["a0"]
+    assert not line.refusals(plan({"formula": "time ~ x", "subset": "!is.na(w)"}))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["exact", "cohort", "imputed", "by site", "validated"])
 def test_no_model_is_refused_for_being_repeated(name):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from veilfit.plan.formula import columns_of
 from veilfit.plan.keys import FormulaKeys, GroupedKeys
 from veilfit.plan.schema import Plan
 from veilfit.privacy.flow import Flow, merged_flow, shown_arms
-from veilfit.privacy.twins import twins_of
+from veilfit.privacy.twins import by_sources, summed_terms, term_twins, twins_of
 from veilfit.sums import Model
 
 FLOW = (
@@ -63,6 +64,11 @@ class CohortCounts:
         ]
         anywhere = set[str]().union(*summed)
         self.twins = [list(twins_of(own, anywhere, self.cohort, plan.columns)) for own in summed]
+        terms = {m.name: summed_terms(k) for k, m in self._exact if plan.rules.min_cell > 1}
+        if any(term.kind != "column" for term in chain(*terms.values())):
+            alike = by_sources(chain(*terms.values()), self.cohort)
+            for twins, model in zip(self.twins, models, strict=True):
+                twins += term_twins(terms.get(model.name, ()), alike, self.cohort, plan.columns)
 
     @property
     def opens(self) -> list[str]:

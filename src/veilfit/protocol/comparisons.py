@@ -4,7 +4,7 @@ Sites add up the differences under their masks, as they do within a study. An ol
 leave no row out any more, so where the two differ by a few people the new one is refused.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -12,12 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veilfit.common.arrays import Ints
-from veilfit.plan.expressions import DATE, type_of
-from veilfit.plan.syntax import column
+from veilfit.common.arrays import Bools, Ints
+from veilfit.plan.columns import UNDECLARED
+from veilfit.plan.expressions import type_of
+from veilfit.plan.formula import columns_of
+from veilfit.plan.syntax import Node, column
 from veilfit.privacy.merging import is_small
 from veilfit.privacy.overlap import UNDECIDED, RowSet
 from veilfit.privacy.rosters import LEAST_SITES
+from veilfit.privacy.twins import are_of_one_kind, by_sources, summed_terms
 from veilfit.protocol.rows import SiteRows
 from veilfit.protocol.study import EarlierStudy, Study
 from veilfit.sealing import fixed
@@ -26,7 +29,7 @@ from veilfit.sums import Flags
 
 OPENS = (
     "by how many people an analysis's rows, or two versions of a column, differ from those of an "
-    "earlier study, and whether any earlier row is now left out"
+    "earlier study, at how many sites, and whether any earlier row, or any whole site, is left out"
 )
 
 
@@ -44,8 +47,8 @@ class _Sets(NamedTuple):
 
 class _Versions(NamedTuple):
     old_study: EarlierStudy
-    new: str
-    old: str
+    new: Node
+    old: Node
 
 
 class Verdict(NamedTuple):
@@ -63,24 +66,25 @@ class Comparisons:
 
     def __len__(self) -> int:
         """In slots."""
-        return 2 * len(self._sets) + len(self._versions) + len(self._grown)
+        return 2 * len(self._sets) + len(self._versions) + 2 * len(self._by_site)
 
     def at_site(self, rows: SiteRows) -> Slots:
         differences = [self._difference(sets, rows) for sets in self._sets]
+        by_site = [self._site_difference(sets, rows) for sets in self._by_site]
         counts = [people for people, _ in differences]
         counts += [self._apart(versions, rows) for versions in self._versions]
-        has_rows = len(rows[self.analysis]) > 0
-        counts += [has_rows and old.name not in rows.earlier for old in self._grown]
-        lacking = Flags().pack([lacks for _, lacks in differences])
-        return np.concatenate([fixed.encode_integers(counts), lacking])
+        counts += [sites for sites, _ in by_site]
+        flags = Flags().pack([flag for _, flag in (*differences, *by_site)])
+        return np.concatenate([fixed.encode_integers(counts), flags])
 
     def judge(self, total: Slots) -> Verdict | None:
-        ends = np.cumsum([len(self._sets), len(self._versions), len(self._grown)])
-        people, apart, added, lacking = np.split(fixed.decode_integers(total), ends)
+        lengths = len(self._sets), len(self._versions), len(self._by_site), len(self._sets)
+        people, apart, sites, lacking, whole = np.split(
+            fixed.decode_integers(total), np.cumsum(lengths)
+        )
         least = self.study.plan.rules.min_cell
-        for old_study, sites in zip(self._grown, added, strict=True):
-            if 0 < sites + len(old_study.dropped) < LEAST_SITES:
-                return Verdict(self._few_sites(old_study))
+        if exposing := self._exposing_sites(sites, whole != 0):
+            return Verdict(self._few_sites(exposing))
         for versions, count in zip(self._versions, apart, strict=True):
             if is_small(count, least):
                 return Verdict(self._close_versions(versions))
@@ -89,7 +93,7 @@ class Comparisons:
         # A set that is summed just as before shows nothing new.
         repeated = {sets.new for sets, count, _ in found if sets.repeats and not count}
         verdicts = [
-            Verdict(self._close_rows(sets), bool(lacks))
+            Verdict(self._close_rows(sets, bool(lacks)), bool(lacks))
             for sets, count, lacks in found
             if is_small(count, least) and sets.new not in repeated
         ]
@@ -118,6 +122,34 @@ class Comparisons:
             return 0
         return dict(sets.old_study.account.opened.rows).get(sets.old.analysis, 0)
 
+    def _site_difference(self, sets: _Sets, rows: SiteRows) -> tuple[int, bool]:
+        """1 if the two sets differ here, and whether only one of them has any row here."""
+        new, before = rows.numbered(sets.new), rows.earlier.get(sets.old_study.name)
+        old = before.numbered(sets.old) if before else np.arange(0)
+        differs = int(len(np.setxor1d(new, old, assume_unique=True)) > 0)
+        if before and self._sites_before(sets):
+            differs -= len(before.numbered(RowSet(sets.old.analysis, 0))) > 0
+        return differs, (len(new) > 0) != (len(old) > 0)
+
+    def _sites_before(self, sets: _Sets) -> int:
+        """Where sites were dropped, those with rows are the old count less the others'."""
+        old_study = sets.old_study
+        counted = dict(old_study.account.opened.sites).get(sets.old.analysis, 0)
+        return counted if old_study.dropped else 0
+
+    def _exposing_sites(self, sites: Ints, whole: Bools) -> _Sets | None:
+        """Two sets that differ at one or two sites only, and there by some site's every row."""
+        found = [
+            (sets, count + (self._sites_before(sets) or len(sets.old_study.dropped)), flag)
+            for sets, count, flag in zip(self._by_site, sites, whole, strict=True)
+        ]
+        repeated = {sets.new for sets, count, _ in found if sets.repeats and not count}
+        for sets, count, flag in found:
+            few = 0 < count < LEAST_SITES and sets.new not in repeated
+            if few and (flag or sets.old_study.dropped):
+                return sets
+        return None
+
     def _apart(self, versions: _Versions, rows: SiteRows) -> int:
         used: Ints = rows.numbered(RowSet(self.analysis, 0))
         new = rows.values_of(versions.new)[used]
@@ -127,8 +159,23 @@ class Comparisons:
 
     @cached_property
     def _sets(self) -> list[_Sets]:
-        if self.study.plan.rules.min_cell == 1:
+        return self._sharing if self.study.plan.rules.min_cell > 1 else []
+
+    @cached_property
+    def _by_site(self) -> list[_Sets]:
+        """A roster counts a site that has no usable row, and subtraction does not."""
+        if self.study.plan.rules.allow_site_results:
             return []
+        levels = self.study.models[self.analysis].level_sets
+        return [
+            sets
+            for sets in self._sharing
+            if not (sets.of_undecided or sets.new.number in levels)
+            and sets.old.number not in sets.old_study.study.models[sets.old.analysis].level_sets
+        ]
+
+    @cached_property
+    def _sharing(self) -> list[_Sets]:
         return [
             sets
             for old_study in self.study.compared
@@ -162,59 +209,55 @@ class Comparisons:
         found = []
         for old_study in self.study.compared if self.study.plan.rules.min_cell > 1 else ():
             before, counted = old_study.study, old_study.account.opened.counted
-            if old_study.dropped or old_study.added or not _derives(self.study, before):
-                continue
-            names = product(_summed(self.study, [self.analysis]), _summed(before, counted))
-            found += [
-                _Versions(old_study, new, old)
-                for new, old in names
-                if _are_versions(self.study, new, before, old)
-            ]
+            if not (old_study.dropped or old_study.added):
+                pairs = _versions_of(self.study, self.analysis, before, counted)
+                found += [_Versions(old_study, new, old) for new, old in pairs]
         return found
 
-    @cached_property
-    def _grown(self) -> list[EarlierStudy]:
-        """Three added sites are one, if two of them have no usable row."""
-        if self.study.plan.rules.allow_site_results:
-            return []
-        ours = set[str]().union(*_sources(self.study, self.analysis))
-        return [
-            old
-            for old in self.study.compared
-            if len(old.added) >= LEAST_SITES
-            and old.account.opened.counted
-            and ours & old.study.exact_columns
-        ]
-
-    def _close_rows(self, sets: _Sets) -> str:
+    def _close_rows(self, sets: _Sets, lacks: bool) -> str:
+        """`lacks` is whether the new set lacks some of the old one's rows."""
         before, least = sets.old_study.study, self.study.plan.rules.min_cell
-        old = before.models[sets.old.analysis]
-        known = {*old.columns, *self.study.cohort_counts.cohort.derived}
-        added = [name for name in self.study.models[self.analysis].columns if name not in known]
-        name = next((name for name in added if name.isidentifier()), "x")
+        old, new = before.models[sets.old.analysis], self.study.models[self.analysis]
+        if lacks:
+            known = {*old.columns, *self.study.cohort_counts.cohort.derived}
+            name = _example(name for name in new.columns if name not in known)
+            way_on = (
+                "if a new column has a few missing cells, state a fill value under [derive], as "
+                f"in {name}_filled = 'ifelse(is.na({name}), 0, {name})'"
+            )
+        else:
+            name = _example(name for name in old.columns if name not in new.columns)
+            way_on = (
+                "if the old analysis left out a few rows with a missing cell, leave them out "
+                f"here too, as in subset = '!is.na({name})'"
+            )
         return (
             f"Its rows differ from those of {old.name!r} in {sets.old_study} by fewer than "
             f"min_cell = {least} people. Those totals are already open, so subtraction would show "
-            "them. Amend the study again, to use the same rows: if a new column has a few missing "
-            f"cells, state a fill value under [derive], as in {name}_filled = "
-            f"'ifelse(is.na({name}), 0, {name})'. Or lower min_cell under [rules], which every "
-            "steward must approve."
+            f"them. Amend the study again, to use the same rows: {way_on}. Or lower min_cell under "
+            "[rules], which every steward must approve."
         )
 
     def _close_versions(self, versions: _Versions) -> str:
         return (
-            f"Its column {versions.new!r} parts from {versions.old!r} in {versions.old_study} for "
-            f"fewer than min_cell = {self.study.plan.rules.min_cell} people. Those totals are "
-            "already open, so subtraction would show them. Use the column as it was, or lower "
-            "min_cell under [rules], which every steward must approve."
+            f"Its {versions.new.typed!r} parts from {versions.old.typed!r} in {versions.old_study} "
+            f"for fewer than min_cell = {self.study.plan.rules.min_cell} people. Those totals are "
+            "already open, so subtraction would show them. Use it as it was, or lower min_cell "
+            "under [rules], which every steward must approve."
         )
 
-    def _few_sites(self, old_study: EarlierStudy) -> str:
+    def _few_sites(self, sets: _Sets) -> str:
+        old = sets.old_study.study.models[sets.old.analysis]
         return (
-            f"Fewer than {LEAST_SITES} of the sites that were added since {old_study} have a "
-            "usable row, so subtraction would show their own sums. Add more sites, or set "
-            "allow_site_results = true under [rules]."
+            f"Its rows differ from those of {old.name!r} in {sets.old_study} at fewer than "
+            f"{LEAST_SITES} sites, one of which has usable rows in only one of the two. So "
+            "subtraction would show those sites' own sums. Use columns that every site records, "
+            "change more sites, or set allow_site_results = true under [rules]."
         )
+
+
+def _example(names: Iterable[str]) -> str:
+    return next((name for name in names if name.isidentifier()), "x")
 
 
 def _sources(study: Study, analysis: int) -> list[set[str]]:
@@ -227,17 +270,33 @@ def _summed(study: Study, analyses: list[int]) -> list[str]:
     return sorted({n for i in analyses for own in study.models[i].summed_columns for n in own})
 
 
-def _derives(*studies: Study) -> bool:
-    return any(study.plan.derive for study in studies)
-
-
-def _are_versions(study: Study, new: str, before: Study, old: str) -> bool:
-    """Whether two columns of one kind are made from the same column, in different ways."""
+def _versions_of(
+    study: Study, analysis: int, before: Study, counted: list[int]
+) -> Iterator[tuple[Node, Node]]:
+    """Columns and terms of one kind that are made from the same column, in different ways."""
+    columns = list(map(column, _summed(study, [analysis])))
+    old_columns = list(map(column, _summed(before, counted)))
+    terms = summed_terms(study.plan.analysis[analysis])
+    old_terms = [term for index in counted for term in summed_terms(before.plan.analysis[index])]
     ours, theirs = study.cohort_counts.cohort, before.cohort_counts.cohort
-    if set(ours.sources([new])).isdisjoint(theirs.sources([old])):
-        return False
-    if [s.typed for s in ours.steps_to(new)] == [s.typed for s in theirs.steps_to(old)]:
-        return False
-    first = type_of(column(new), study.plan.columns)
-    second = type_of(column(old), before.plan.columns)
-    return len(first.levels) == len(second.levels) and (first == DATE) == (second == DATE)
+    pairs = [
+        (new, old)
+        for new, old in (product(columns, old_columns) if ours.derived or theirs.derived else ())
+        if not set(ours.sources([new.value])).isdisjoint(theirs.sources([old.value]))
+    ]
+    alike = by_sources(old_terms, theirs)
+    for sources, own in by_sources(terms, ours).items():
+        pairs += [p for p in product(own, alike[sources]) if {n.kind for n in p} != {"column"}]
+    for new, old in pairs:
+        kinds = type_of(new, study.plan.columns), type_of(old, before.plan.columns)
+        if are_of_one_kind(*kinds) and _recipe(study, new) != _recipe(before, old):
+            yield new, old
+
+
+def _recipe(study: Study, node: Node) -> list[object]:
+    """All that makes it of the sites' cells. A plain column's missing codes only choose rows."""
+    cohort, names = study.cohort_counts.cohort, columns_of([node])
+    steps = [step.typed for name in names for step in cohort.steps_to(name)]
+    steps += [node.typed] * (node.kind != "column")
+    codes = [study.plan.columns.get(n, UNDECLARED).missing for n in cohort.sources(names)]
+    return [*steps, *codes] if steps else []

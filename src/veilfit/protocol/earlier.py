@@ -7,6 +7,7 @@ import msgspec
 
 from veilfit.data import mock_mark
 from veilfit.privacy.overlap import UNDECIDED, OneSided, Pair, RowSet
+from veilfit.privacy.rules import GateCounts
 
 MOST_EARLIER = 100
 
@@ -25,13 +26,20 @@ class Opened(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rows: list[tuple[int, int]] = []
     # The pairs that were made common: each side's analysis and set, and whether it is one-sided.
     passes: list[list[tuple[int, int, int, int, bool]]] = []
+    # Of those that passed, each one's index and the sites with a usable row.
+    sites: list[tuple[int, int]] = []
 
     @classmethod
     def of(
-        cls, counted: Sequence[int], rows: Mapping[int, int], passes: Sequence[Sequence[Pair]]
+        cls,
+        counted: Sequence[int],
+        passed: Mapping[int, GateCounts],
+        passes: Sequence[Sequence[Pair]],
     ) -> "Opened":
         plain = [[(*p[0], *p[1], isinstance(p, OneSided)) for p in pairs] for pairs in passes]
-        return cls(sorted(counted), sorted(rows.items()), plain)
+        rows = sorted((index, counts.rows) for index, counts in passed.items())
+        sites = sorted((index, counts.sites) for index, counts in passed.items())
+        return cls(sorted(counted), rows, plain, sites)
 
     @classmethod
     def assumed(cls, plan: Mapping[str, Any], round: int) -> "Opened":
@@ -57,7 +65,7 @@ class Opened(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Whether a site's own record bears this out. The lead may be a step ahead of it."""
         if not own.counted:
             return True
-        same_rows = not own.rows or self.rows == own.rows
+        same_rows = not own.rows or (self.rows, self.sites) == (own.rows, own.sites)
         return self.counted == own.counted and self.passes == own.passes and same_rows
 
 

@@ -126,8 +126,8 @@ class Gate:
         counted = self.waiting if self.step is Step.COUNTS else []
         if Step.COUNTS in self.steps:
             counted = [index for index in self.totals[-1] if index != COHORT]
-        rows = {index: counts.rows for index, counts in self.passed.items() if counts}
-        return Opened.of(counted, rows, self.passes if counted else [])
+        passed = {index: counts for index, counts in self.passed.items() if counts}
+        return Opened.of(counted, passed, self.passes if counted else [])
 
     def _across_subsets(self, analysis: int) -> list[Pair]:
         """Its pairs whose two analyses have different subsets."""

@@ -15,7 +15,7 @@ from veilfit.data.plausible import require_plausible
 from veilfit.data.subset import by_position, changed, without_rows
 from veilfit.data.table import Table
 from veilfit.plan.columns import UNDECLARED, Dictionary
-from veilfit.plan.syntax import column
+from veilfit.plan.syntax import Node
 from veilfit.privacy.overlap import UNDECIDED, Differences, Pair, RowSet
 from veilfit.privacy.twins import Twins
 from veilfit.protocol.cohort_counts import SiteCounts
@@ -92,9 +92,9 @@ class SiteRows:
         people = self._by_number(cells.identifiers(self._everyone.gathering([]), name, declared))
         return len(np.unique(people[numbers], equal_nan=False))
 
-    def values_of(self, name: str) -> Floats:
-        """A column, by those numbers."""
-        read = partial(values, column(name), self._study.plan.columns)
+    def values_of(self, node: Node) -> Floats:
+        """A column or a term, by those numbers."""
+        read = partial(values, node, self._study.plan.columns)
         return self._by_number(by_position(self._everyone.gathering([]), read))
 
     def _by_number(self, of_everyone: Floats) -> Floats:
@@ -216,5 +216,5 @@ def _apart(twins: Twins, dictionary: Dictionary, table: Table) -> Bools:
     table = table.gathering([])
     if twins.condition:
         return np.asarray(values(twins.condition, dictionary, table) == 1)
-    first, second = (values(column(name), dictionary, table) for name in twins[:2])
+    first, second = (values(node, dictionary, table) for node in twins[:2])
     return np.asarray((first < second) | (first > second))

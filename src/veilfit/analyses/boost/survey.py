@@ -149,7 +149,11 @@ class Marginal:
     @property
     def is_unresolved(self) -> bool:
         """Whether no two different values showed, though the plan allows many."""
-        return not (self.discrete or self.missing) and bool((self.people > 0).sum() < 2)
+        if self.discrete or self.missing or not self.people.any():
+            return not (self.discrete or self.missing)
+        # Where nearly all are zero, the rest may well show.
+        alone = self.people > 0.98 * exact.total(self.people)
+        return bool((alone & (self.edges[1:] != 0)).any() or (self.people > 0).sum() < 2)
 
     def mean_and_sd(self) -> tuple[float, float]:
         values = self.at((np.arange(2000) + 0.5) / 2000, self.likely_people)[0]
