@@ -210,12 +210,12 @@ def test_a_threshold_that_moves_past_one_person_is_refused_in_a_formula_too():
     )
 
 
-def test_a_column_that_is_only_ever_capped_is_not_refused():
-    rows = cohort()
-    capped = f"time ~ pmin(x, {pd.concat(rows.values()).x.nlargest(2).iloc[1]})"
-    line = Line(rows)
-    assert not line.refusals(plan(capped)) and not line.refusals(plan(capped + " + z"))
-    assert "parts from" in line.refusals(plan("time ~ x"))["a0"]
+def test_a_term_is_compared_with_its_column_only_where_that_is_summed_too():
+    rows = {name: own.assign(state=own.event) for name, own in cohort().items()}
+    rows["s0"].loc[:1, "state"] = 2
+    line, columns = Line(rows), {"state": {"bounds": [0, 2]}}
+    assert not line.refusals(plan("I(state == 1) ~ x", columns=columns))
+    assert "parts from" in line.refusals(plan("state ~ x", columns=columns))["a0"]
 
 
 def test_a_new_missing_code_may_not_change_one_persons_derived_value():
