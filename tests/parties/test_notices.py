@@ -1,5 +1,7 @@
 """What the lead is told of each site, and how a study is cancelled."""
 
+import re
+import shlex
 import shutil
 
 import pytest
@@ -81,7 +83,7 @@ def test_a_withdrawal_stops_the_lead_and_a_cancel_ends_the_rest(carried):
     group.trips(2)
     group.do("s2", "site", "revoke", group.study).says("sent a notice")
     assert standings(group)["s2"] == "has withdrawn"
-    group.visit("lead", status=2).says("'s2' has withdrawn", "study cancel", "--drop")
+    group.visit("lead", status=2).says("'s2' has withdrawn", "study cancel", "--drop s2")
     group.do("lead", "study", "cancel", group.study)
     group.visit("lead", status=2).says("was cancelled")
     group.visit("s0", status=2).says("The lead cancelled")
@@ -169,3 +171,47 @@ def test_a_finished_study_is_not_cancelled(group):
     result = group.begin().finish()
     group.do("lead", "study", "cancel", group.study, status=2).says("has finished")
     assert group.visit("lead", status=0).json == result
+
+
+def test_a_site_that_only_approved_is_waited_for_and_told_how_to_free_its_budget(carried):
+    group = carried
+    for site in SITES:
+        group.do(site, "site", "budget", site, "--epsilon", 1, "--person-is-row")
+    first = read_study(group.begin(PRIVATE).study).name[:8]
+    group.do("lead", "study", "cancel", first)
+    delete = "lead", "study", "delete", first
+    group.do(*delete, status=WAITING).says("s0, s1, s2 may still lack the cancel", "Not heard from")
+    group.visit("s0", status=2).says("The lead cancelled")
+    group.do(*delete, "--force").says("sends it again")
+    group.visit("s1", status=WAITING).says(f"`veilfit site revoke {first}` frees")
+    group.create(PRIVATE)
+    group.approve("s0")
+    group.approve("s1", status=2).says(f"`veilfit site revoke {first}` frees")
+    group.do("s1", "site", "revoke", first)
+    group.approve("s1")
+
+
+@pytest.mark.parametrize("trips", [0, 2])
+def test_the_commands_that_are_named_after_a_withdrawal_work(group, monkeypatch, trips):
+    monkeypatch.chdir(group.folder)
+    group.begin().trips(trips)
+    group.do("s2", "site", "revoke", group.study)
+    problem = group.do("lead", "study", "status", group.study, "--json").json["problem"]
+    assert ("allow_site_results" in problem) == bool(trips)
+    newcomer = f"new={group.do('new', 'key').out.strip()}"
+    for command in re.findall("`veilfit (.*?)`", problem):
+        group.do("lead", *shlex.split(command.replace("NAME=KEY", newcomer)))
+        if "--save-plan" in command:
+            rules = (saved := group.folder / "PLAN").read_text().partition("[rules]")
+            saved.write_text(f"{rules[0]}\n[rules]\nallow_site_results = true{rules[2]}")
+    assert read_study(group.folder / "NEW.json").study.site_names == ["s0", "s1", "new"]
+
+
+def test_only_saving_the_plan_needs_no_out(group):
+    group.create()
+    amend, saved = ("lead", "study", "amend", group.study), group.folder / "saved.toml"
+    group.do(*amend, status=2).says("Give --out")
+    group.do(*amend, "--save-plan", saved, "--drop", "s0", status=2).says("Give --out")
+    group.do(*amend, "--save-plan", saved).says("Nothing was amended")
+    assert "Surv(time, event)" in saved.read_text()
+    assert len(group.sql("lead", "SELECT study FROM led")) == 1

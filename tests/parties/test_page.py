@@ -39,9 +39,11 @@ SENTENCES = {
     "named figures": "the lead and every other site see your site's own figures",
     "besides named": "Besides the sites' own results, the lead sees only totals over all sites.",
     "groups' means": "So one whose number of rows nobody shares can show its means",
+    "no row": "No row leaves",
+    "unvouched": "veilfit cannot vouch for what leaves",
     "collusion": "If all the other sites work with the lead",
 }
-USUAL = {"not weaker", "all sites", "masks alone", "collusion"}
+USUAL = {"not weaker", "all sites", "masks alone", "collusion", "no row"}
 ANY_EXACT = {"gate", "sites, not people", "a site can steer", "a plan can single out"}
 ANY_EXACT |= {"honest totals"}
 ALL_EXACT = USUAL | ANY_EXACT | {"no noise"}
@@ -69,7 +71,7 @@ STUDIES = {
         | {"weaker", "named", "named figures", "besides named"},
     ),
     "mixed": ([EXACT["linear mixed"]], {}, CHECKED | {"groups' means"}),
-    "plug-in": ([PLUGIN], {}, ALL_EXACT | {"lead chooses"}),
+    "plug-in": ([PLUGIN], {}, ALL_EXACT - {"no row"} | {"lead chooses", "unvouched"}),
     "private only": ([NOISY], {}, USUAL | {"spends"}),
     "curves only": ([CURVES], {}, ALL_EXACT | {"derives", "lead alone"}),
     "table 1": ([TABLE], {}, CHECKED | {"lead alone"}),
@@ -106,7 +108,7 @@ def test_the_page_says_what_is_true_of_the_plan_and_nothing_else(group, analyses
 
 def test_in_a_mixed_plan_each_sentence_names_the_analyses_of_which_it_is_true(group):
     page = page_of(group, [FIT, PLUGIN, NOISY])
-    assert said(page) == CHECKED - {"no noise"} | {"lead chooses", "spends"}
+    assert said(page) == CHECKED - {"no noise", "no row"} | {"lead chooses", "spends", "unvouched"}
     assert f"In 'logistic', {SENTENCES['derives']}" in page
     assert f"In 'probit', {SENTENCES['lead chooses']}" in page
     assert "Without epsilon ('logistic', 'probit')" in page
@@ -140,3 +142,71 @@ def test_the_usual_number_of_rounds_is_near_the_real_one(group, name):
 def test_leave_to_name_sites_comes_first(group):
     page = page_of(group, [TABLE], rules={"allow_site_results": True})
     assert page.index(SENTENCES["named"]) < page.index("Who asks")
+
+
+def amended_page(group, plan, *data, status=0):
+    group.plan.write_text(tomli_w.dumps(plan))
+    ran = group.do(
+        "lead", "study", "amend", group.study, group.plan, "--out", group.study, status=status
+    )
+    if not status:
+        ran = group.do("s0", "site", "approve", group.study, *data, "--yes")
+    return " ".join((ran.out + ran.err).split())
+
+
+NETWORK = pytest.param(FIT | {"model": "fedavg", "plugin": "small-network"}, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("analysis", [PLUGIN, NETWORK])
+def test_a_plugin_is_the_first_thing_said_of_what_leaves(group, analysis):
+    page = page_of(group, [{key: analysis[key] for key in ("name", "model", "formula", "plugin")}])
+    leaves = page[page.index("What leaves your site") : page.index("What could be learned")]
+    assert leaves.startswith("What leaves your site Warning: veilfit cannot vouch")
+    assert "package veilfit-example, version 1.0.0" in leaves and "with your rights" in leaves
+    assert SENTENCES["no row"] not in page
+
+
+def test_a_dry_run_becomes_real_with_the_whole_page_and_never_the_reverse(group):
+    real = PLANS["exact"] | {"analysis": [FIT]}
+    dry = real | {"columns": real["columns"] | {"veilfit_mock": {}}}
+    group.create(tomli_w.dumps(dry))
+    group.do("lead", "mock", group.plan, "--out", group.folder)
+    group.do("s0", "site", "approve", group.study, group.folder / "mock-site1.csv", "--yes")
+    page = amended_page(group, real, group.data("s0"))
+    assert page.startswith("THIS STUDY NOW USES YOUR REAL ROWS") and said(page) == CHECKED
+    assert "veilfit study create" in amended_page(group, dry, status=2)
+
+
+def test_broken_lines_and_a_cell_of_one_read_plainly(group):
+    keys = {"title": "A\ntitle", "about": {"purpose": "One.\r\n  Two."}, "rules": {"min_cell": 1}}
+    analyses = [FIT | {"formula": FIT["formula"].replace("~", "~\n")}]
+    page = page_of(group, analyses, **keys)
+    assert "Purpose: 'One. Two.'" in page and "No count is kept out of the report" in page
+    assert "\\n" not in page and "1 people" not in page
+    keys["about"] = {"purpose": "One.\nThree."}
+    page = amended_page(group, PLANS["exact"] | {"analysis": analyses} | keys)
+    assert "was 'One. Two.', and is 'One. Three.'" in page
+
+
+def test_a_start_is_named_and_what_epsilon_does_not_cover_is_said_early(group):
+    formula = "event ~ x + z"
+    earlier = {"name": "old", "model": "fedavg", "formula": formula, "rounds": 2}
+    group.plan.write_text(tomli_w.dumps(PLANS["exact"] | {"analysis": [earlier]}))
+    group.do("lead", "try", group.plan, *map(group.data, SITES), "--out", group.folder / "old")
+    new = earlier | {"name": "new", "epsilon": 1.0}
+    started = new | {"start_from": "old/result.json"}
+    page_of(group, [new])
+    amended = amended_page(group, PLANS["exact"] | {"analysis": [started]})
+    for page in (amended, page_of(group, [started])):
+        learned = page[page.index("What could be learned") : page.index("The analyses")]
+        assert "Warning: For 'new': Epsilon does not cover the model" in learned
+        assert "start_from: the model of analysis 'old' of study" in page
+        assert "'parameters'" not in page
+    saved = group.folder / "saved.toml"
+    group.do("lead", "study", "amend", group.study, "--save-plan", saved)
+    group.do("lead", "study", "amend", group.study, saved, "--out", group.study)
+
+
+def test_boosted_trees_get_a_plain_sentence(group):
+    page = page_of(group, [PRIVATE["trees"] | {"formula": "event ~ x + z"}])
+    assert "'trees' studies how event depends on x and z (Boosted trees)" in page

@@ -23,6 +23,7 @@ from veilfit.cli.running import (
     take_part,
 )
 from veilfit.common.errors import PlanError, listing
+from veilfit.common.shell import quoted
 from veilfit.mailbox.address import settled
 
 if TYPE_CHECKING:
@@ -56,7 +57,9 @@ def create(
 @app.command()
 def amend(
     study: StudyName,
-    out: Annotated[Path, typer.Option(metavar="NEW", help="The file to send every steward.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="NEW", help="The file to send every steward.")
+    ] = None,
     plan: Annotated[
         Path | None, typer.Argument(metavar="[PLAN]", help="A plan in place of the study's own.")
     ] = None,
@@ -77,6 +80,8 @@ def amend(
     from veilfit.report.writing import write_whole
     from veilfit.store.home import Home
 
+    if not out and (plan or site or drop or mailbox or not save_plan):
+        raise PlanError("Give --out NEW.json, the amendment's file to send every steward.")
     with Home() as home:
         old = find_study(home, study)
         if save_plan:
@@ -84,6 +89,10 @@ def amend(
                 raise PlanError(f"{save_plan} exists. Give --save-plan another name.")
             write_whole(save_plan, own_plan_text(old))
             say("Written", str(save_plan))
+        if not out:
+            edited = f"{old.name[:8]} {quoted(str(save_plan))}"
+            show(f"Nothing was amended. Edit it, then: veilfit study amend {edited} --out NEW.json")
+            return
         new = amended_study(
             home,
             old,
@@ -194,15 +203,16 @@ def cancel(study: StudyName, mailbox: Address = None, ca: Ca = None) -> None:
 def delete(
     study: StudyName,
     force: Annotated[
-        bool, typer.Option("--force", help="Do not wait for sites that lack the result.")
+        bool,
+        typer.Option("--force", help="Do not wait for a site that lacks the result or cancel."),
     ] = False,
     mailbox: Address = None,
     ca: Ca = None,
 ) -> None:
-    """Remove a study's messages from its mailbox, once every site has the result."""
+    """Remove a study's messages from its mailbox, once every site has the result or cancel."""
     from veilfit.parties import lead
     from veilfit.parties.about import expired_on
-    from veilfit.parties.standings import keep_notices
+    from veilfit.parties.standings import SiteStanding, keep_notices
     from veilfit.parties.study_file import find_study
     from veilfit.protocol.study import LEAD
     from veilfit.store.home import Home
@@ -223,6 +233,13 @@ def delete(
                 f"Nothing was removed: {listing(found.unaware, 20)} may still lack the {news}. "
                 "Run this again after their next `veilfit site run`, or give --force.",
             )
+            if silent := [n for n in found.unaware if found.sites[n] is SiteStanding.SILENT]:
+                say(
+                    "Note",
+                    f"Not heard from: {listing(silent, 20)}. Such a site may have approved and "
+                    "hold budget, and it takes a cancel without replying. Give --force once its "
+                    "steward says that it never approved, has run since, or has revoked the study.",
+                )
             raise typer.Exit(WAITING)
         with (
             home.alone(file.name, "lead"),

@@ -1,5 +1,7 @@
 """What a plan's `[about]` means for the parties: lines for the steward, and an end."""
 
+import re
+
 from veilfit.common.errors import PlanError
 from veilfit.plan import about
 from veilfit.plan.about import About
@@ -7,11 +9,16 @@ from veilfit.plan.schema import Plan
 from veilfit.protocol.study import StudyRecord
 
 
+def in_one_line(text: str) -> str:
+    """A break in the lead's text reads as a space, so that it cannot start a line of the page."""
+    return " ".join(filter(None, (line.strip(" ") for line in re.split(r"[\r\n\t]", text))))
+
+
 def about_lines(plan: Plan) -> list[str]:
     """The lead's own words, of up to 2,000 characters each. Nobody has checked them."""
     given = plan.about or About()
     texts = {"Purpose": given.purpose, "Contact": given.contact, "Ethics approval": given.ethics}
-    lines = [f"{label}: {text!r}" for label, text in texts.items() if text]
+    lines = [f"{label}: {in_one_line(text)!r}" for label, text in texts.items() if text]
     if lacking := [name for name in ("purpose", "contact", "ethics") if not getattr(given, name)]:
         words = [name.replace("ethics", "ethics approval") for name in lacking]
         lines.append(f"Not stated: {', '.join(words)}. You can ask the lead.")

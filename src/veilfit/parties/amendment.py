@@ -7,9 +7,11 @@ import tomli_w
 from veilfit.analyses import build_models, parse_plan
 from veilfit.analyses.custom.plugins import pin
 from veilfit.common.errors import PlanError, listing
+from veilfit.data import mock_mark
 from veilfit.parties.lead import account_of, draft_study
 from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.plan.schema import Plan
+from veilfit.protocol.earlier import is_dry_run
 from veilfit.protocol.study import LEAD
 from veilfit.store.home import Home
 
@@ -36,7 +38,14 @@ def amended_study(
             raise PlanError(f"There is no site {name!r:.120} to drop. The roster has {names}.")
     roster = {name: key for name, key in roster.items() if name not in dropped} | dict(added)
     earlier = [account_of(home, file) for file in _line_of(home, old)]
-    return draft_study(home, plan or _own_plan(old), roster, mailbox, earlier)
+    plan = plan or _own_plan(old)
+    if mock_mark.is_dry_run(plan) and not all(is_dry_run(own.plan) for own in earlier):
+        raise PlanError(
+            f"The plan lists {mock_mark.COLUMN} under [columns], so it is a dry run, which cannot "
+            "follow a study of real rows. Remove that line, or make the dry run a new study with "
+            "`veilfit study create`."
+        )
+    return draft_study(home, plan, roster, mailbox, earlier)
 
 
 def _line_of(home: Home, old: StudyFile) -> list[StudyFile]:

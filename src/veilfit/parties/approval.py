@@ -118,8 +118,7 @@ def propose(
     check_mailbox(home, file, Route(terms.mailbox, ca))
     approval = Approval(file.name, "approved", terms, digest)
     _require_same_data(home, approval)
-    account = ledger.account(home, terms.dataset, without=file.name)
-    account = account.after_closing([past.file.name for past in _closed_by(file, pasts)])
+    account = account_before(home, file, terms.dataset)
     history.require_no_site_exposed(home, file, terms.dataset)
     ledger.require_room(account, [model.spend for model in study.models])
     require_same_person(account, study.plan, table)
@@ -128,6 +127,13 @@ def propose(
     amended = (pasts[-1], _whole_page(home, pasts[-1].file.name)) if pasts else None
     page = approval_page(Facts(study, key, terms, checked, account, aliases, unrelated, amended))
     return Proposal(file, approval, page, account.person)
+
+
+def account_before(home: Home, file: StudyFile, dataset: str) -> ledger.Account:
+    """What the study must fit into: without its own share, or the holds that it takes over."""
+    closed = _closed_by(file, history.predecessors(home, file))
+    account = ledger.account(home, dataset, without=file.name)
+    return account.after_closing([past.file.name for past in closed])
 
 
 def usual_dataset(home: Home, file: StudyFile, data: str, mapping: Path | None) -> str:

@@ -11,6 +11,7 @@ from veilfit.parties.about import expiry_problem, require_unexpired
 from veilfit.parties.exchange import Tell, step_name
 from veilfit.parties.standings import SiteStanding, keep_notices, latest_notices, standings
 from veilfit.parties.study_file import StudyFile, sign_study
+from veilfit.parties.withdrawal import way_on
 from veilfit.plan.schema import Plan
 from veilfit.protocol import envelope
 from veilfit.protocol.coordinator import Coordinator, CoordinatorState, SiteRefused
@@ -75,16 +76,16 @@ class Status:
 
     @property
     def unaware(self) -> list[str]:
-        """The sites that have yet to take the result or the cancel from the mailbox."""
-        busy = SiteStanding.APPROVED, SiteStanding.PAUSED
+        """The sites that may have yet to take the result or the cancel from the mailbox."""
+        # Approving sends nothing, so a silent site may hold budget for the study.
+        busy = SiteStanding.SILENT, SiteStanding.APPROVED, SiteStanding.PAUSED
         over = self.finished or self.cancelled
         return [name for name, standing in self.sites.items() if over and standing in busy]
 
     @property
     def is_settled(self) -> bool:
         """Whether no site has anything more to say."""
-        over = self.finished or self.cancelled
-        return over and not self.unaware and SiteStanding.SILENT not in self.sites.values()
+        return (self.finished or self.cancelled) and not self.unaware
 
 
 def status(home: Home, file: StudyFile, unread: Sequence[bytes] = ()) -> Status:
@@ -112,7 +113,7 @@ def status(home: Home, file: StudyFile, unread: Sequence[bytes] = ()) -> Status:
         return Status(False, round, since, [], answered, None, True, sites)
     if awaiting:
         stop = file.record.why_it_cannot_run or expiry_problem(file.record)
-        problem = stop or _withdrawal(file, sites, missing) or problem
+        problem = stop or _withdrawal(home, file, sites, missing) or problem
     return Status(not awaiting, round, since, missing, answered, problem, False, sites)
 
 
@@ -144,17 +145,13 @@ def _require_uncancelled(home: Home, file: StudyFile) -> None:
 
 
 def _withdrawal(
-    file: StudyFile, sites: Mapping[str, SiteStanding], awaited: Sequence[str]
+    home: Home, file: StudyFile, sites: Mapping[str, SiteStanding], awaited: Sequence[str]
 ) -> str | None:
     """A site that withdraws after its last answer stops nothing."""
-    if not (gone := [repr(name) for name in awaited if sites[name] is SiteStanding.WITHDRAWN]):
+    gone = [name for name, standing in sites.items() if standing is SiteStanding.WITHDRAWN]
+    if not set(gone) & set(awaited):
         return None
-    study = file.name[:8]
-    return (
-        f"{listing(gone)} {'have' if gone[1:] else 'has'} withdrawn, so the study cannot finish. "
-        f"End it with `veilfit study cancel {study}`. To go on without a site: `veilfit study "
-        f"amend {study} --drop NAME --out NEW.json`."
-    )
+    return way_on(file, account_of(home, file), gone)
 
 
 def account_of(home: Home, file: StudyFile) -> Earlier:
@@ -240,7 +237,7 @@ class Lead:
         require_unexpired(self._file.record)
         _require_uncancelled(self._home, self._file)
         awaited, sites = self._coordinator.awaited, status(self._home, self._file).sites
-        if problem := _withdrawal(self._file, sites, awaited):
+        if problem := _withdrawal(self._home, self._file, sites, awaited):
             raise ProtocolError(problem)
         names = [name + " (paused)" * (sites[name] is SiteStanding.PAUSED) for name in awaited]
         self._tell("Waiting", f"For {listing(names, 20)}, in {self._step}.")

@@ -135,6 +135,12 @@ class ServingSite:
         self._require_going_on()
         if not self._paused:
             self._tell("Waiting", f"For the lead and the other sites, in {step_name(self.round)}.")
+        if any(model.spend for model in self._file.study.models):
+            self._tell(
+                "Note",
+                "Until it is over, this study holds the budget that it has not spent. If the lead "
+                f"has given it up, `veilfit site revoke {self._file.name[:8]}` frees that.",
+            )
 
     def _without_cancels(self, messages: list[bytes]) -> Iterator[bytes]:
         """The lead's own ends the study here."""

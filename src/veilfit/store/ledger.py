@@ -7,9 +7,9 @@ still spend, so that no later one can leave it short. Call what writes inside a 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import ROUND_FLOOR, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from veilfit.common.errors import VeilfitError
+from veilfit.common.errors import VeilfitError, listing
 from veilfit.common.shell import quoted
 from veilfit.privacy.accounting import Spend, epsilon_for, rho_for
 from veilfit.store.home import Home
@@ -90,6 +90,11 @@ class Account:
         left = self.as_epsilon(self.left(after))
         return float(Context(4, ROUND_FLOOR).create_decimal(f"{left:.10g}"))
 
+    def least_budget(self, rho: float) -> float:
+        """The lifetime epsilon that affords `rho` more, rounded up."""
+        needed = self.as_epsilon(self.spent + self.held + rho)
+        return float(Context(4, ROUND_CEILING).create_decimal(f"{needed:.10g}"))
+
     def affords(self, rho: float) -> bool:
         return self.spent + self.held + rho <= self.limit * _ROUNDING
 
@@ -122,7 +127,7 @@ def set_budget(home: Home, dataset: str, epsilon: float, delta: float) -> None:
         spent, taken = map(wanted.as_epsilon, (wanted.spent, wanted.spent + wanted.held))
         raise OverBudget(
             f"Data set {dataset!r} has spent epsilon {spent:.4g}, or {taken:.4g} with what its "
-            "approved studies still need. Set a budget above that, or revoke those studies first."
+            f"approved studies still need. Set a budget above that.{how_to_free(wanted)}"
         )
     home.sql("INSERT OR REPLACE INTO budgets VALUES (?, ?, ?)", dataset, epsilon, delta)
 
@@ -145,11 +150,24 @@ def require_room(found: Account, spends: Sequence[Spend | None]) -> None:
         )
     if not found.affords(rho):
         holding = " after what other approved studies hold" if found.held else ""
+        room = f"of {found.epsilon:g}, it has room for {found.room():g}{holding}"
+        if not (found.spent or found.held):
+            room = f"that is {found.epsilon:g} in all"
         raise OverBudget(
-            f"{wanted}, which would overspend the budget of data set {found.dataset!r}: of "
-            f"{found.epsilon:g}, it has room for {found.room():g}{holding}. "
-            f"Ask the lead for a smaller epsilon, or see `{command}`."
+            f"{wanted}, which would overspend the budget of data set {found.dataset!r}: {room}. "
+            f"Ask the lead for a smaller epsilon, or see `{command}`.{how_to_free(found)}"
         )
+
+
+def how_to_free(found: Account) -> str:
+    """To follow a refusal. A site may never hear that the lead has given a study up."""
+    if not (studies := list(dict.fromkeys(line.study[:8] for line in found.lines if line.held))):
+        return ""
+    which = "STUDY" if studies[1:] else studies[0]
+    return (
+        f" Budget is held by {'studies' if studies[1:] else 'study'} {listing(studies)}. If a "
+        f"study will not go on, `veilfit site revoke {which}` frees its hold."
+    )
 
 
 def hold(home: Home, study: str, dataset: str, spends: Mapping[str, Spend | None]) -> None:

@@ -17,7 +17,7 @@ from veilfit.report.findings import finding_lines, write_findings
 from veilfit.report.reading import parse_result
 from veilfit.report.steward import steward_page
 from veilfit.report.writing import REPORT
-from veilfit.store import approvals, log
+from veilfit.store import approvals
 from veilfit.web import drafts
 from veilfit.web.answering import Answering
 from veilfit.web.visit import Visit, document
@@ -51,11 +51,10 @@ def progress(visit: Visit) -> Response:
 def _progress(visit: Visit) -> dict[str, Any]:
     """From the log, so that it also follows a `site run` in a terminal."""
     file, status = visit.file, approval.find_approval(visit.home, visit.file.name).status
-    sent = [entry for entry in log.entries(visit.home, file.name) if entry["event"] == "sent"]
     answering = visit.answering.get(file.name)
     running = bool(answering and answering.is_running)
     return {
-        "sent": [entry for entry in sent if entry["kind"] != "Notice"],
+        "sent": visit.sent,
         "answering": answering,
         "running": running,
         "expired": expiry_problem(file.record),
@@ -87,7 +86,8 @@ def withdraw(visit: Visit) -> Response:
     approval.revoke(visit.home, visit.file)
     visit.stop_answering()
     problems: list[str] = []
-    send_last_notice(visit.home, visit.file, lambda _, text: problems.append(text))
+    mailbox = visit.given.get("mailbox", "").strip().strip('"')
+    send_last_notice(visit.home, visit.file, lambda _, text: problems.append(text), mailbox)
     if problems:
         raise VeilfitError(problems[0])
     return visit.go()

@@ -101,11 +101,11 @@ def budget(visit: Visit) -> Response:
     if not visit.draft.data:
         return visit.go("data")
     account = ledger.account(visit.home, _dataset(visit))
-    cost = sum(model.spend.rho for model in visit.file.study.models if model.spend)
     return visit.study_page(
         "budget.html",
         account=account,
-        cost=account.as_epsilon(cost),
+        cost=account.as_epsilon(_rho(visit)),
+        room=approval.account_before(visit.home, visit.file, account.dataset).room(),
         headers=_headers(visit),
         typed=visit.given,
     )
@@ -129,8 +129,24 @@ def save_budget(visit: Visit) -> Response:
     with home.transaction():
         if epsilon != ledger.account(home, dataset).epsilon:
             set_budget(home, dataset, epsilon)
+        _require_room(visit, dataset)
         set_person(home, dataset, ledger.Person(choices[form["person"]]))
     return visit.go("review")
+
+
+def _require_room(visit: Visit, dataset: str) -> None:
+    account, rho = approval.account_before(visit.home, visit.file, dataset), _rho(visit)
+    if not account.affords(rho):
+        others = ", with what other studies have spent or hold" * bool(account.spent + account.held)
+        raise VeilfitError(
+            f"A budget of {account.epsilon:g} is too small for this study, so nothing was saved. "
+            f"It needs {account.least_budget(rho):g} or more{others}. If that is more than you "
+            f"allow, ask the lead for a smaller epsilon.{ledger.how_to_free(account)}"
+        )
+
+
+def _rho(visit: Visit) -> float:
+    return sum(model.spend.rho for model in visit.file.study.models if model.spend)
 
 
 def review(visit: Visit) -> Response:
@@ -144,9 +160,11 @@ def review(visit: Visit) -> Response:
         if _lacks_budget(visit):
             return visit.go("budget")
         visit.error = str(error)
-        return visit.study_page("review.html", page=None)
+        return visit.study_page("review.html", page=None, asked=visit.given)
     page = sections(msgspec.to_builtins(proposal.page))
-    return visit.study_page("review.html", page=page, version=_version(proposal))
+    return visit.study_page(
+        "review.html", page=page, version=_version(proposal), sent=visit.sent, asked=visit.given
+    )
 
 
 def page_to_forward(visit: Visit) -> Response:
@@ -163,7 +181,7 @@ def save_settings(visit: Visit) -> Response:
         dataset=dataset_name(dataset) if dataset else None,
     )
     drafts.save(visit.home, visit.file, draft)
-    return visit.go("review")
+    return visit.go("review?settings#settings" if visit.approval else "review")
 
 
 def approve(visit: Visit) -> Response:

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from veilfit.common.text import printable
 from veilfit.parties.study_file import StudyFile
-from veilfit.store import approvals
+from veilfit.store import approvals, log
 from veilfit.store.approvals import Approval
 from veilfit.store.home import Home
 from veilfit.web import drafts
@@ -60,6 +60,11 @@ class Visit:
     @property
     def approval(self) -> Approval | None:
         return approvals.find(self.home, self.file.name)
+
+    @property
+    def sent(self) -> list[dict[str, Any]]:
+        """The log's entries for all that has left in this study, notices included."""
+        return [own for own in log.entries(self.home, self.file.name) if own["event"] == "sent"]
 
     def stop_answering(self) -> None:
         if running := self.answering.pop(self.file.name, None):

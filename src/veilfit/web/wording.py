@@ -27,6 +27,7 @@ _CHANGES = [
     (r" with --(mailbox|ca|dataset)\b", " under Settings"),
     (r"Use the same VEILFIT_HOME as for `veilfit key`, or send", "Send"),
     (r"stop this command and approve again", "choose it and approve again"),
+    (r"`veilfit site revoke \w+`", "withdrawing from it"),
     (r"\brevoke the study", "withdraw"),
 ]
 

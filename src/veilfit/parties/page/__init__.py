@@ -1,8 +1,9 @@
 """The approval page, as plain data: a summary for five minutes, and then everything in full.
 
-It knows no kind of analysis. All of it follows from the plan and from each model's declared sums.
+All of it follows from the plan and from each model's declared sums.
 """
 
+from veilfit.parties.about import in_one_line
 from veilfit.parties.page import analyses, changes, protection, summary
 from veilfit.parties.page.facts import Facts
 from veilfit.parties.study_file import spoken
@@ -31,10 +32,14 @@ def approval_page(facts: Facts) -> list[Section]:
         Section("What is not protected", list(protection.risks(study)), "detail"),
         Section("The parties' keys", list(summary.keys(facts)), "detail"),
     ]
-    page = [section for section in sections if section.lines]
+    page = [_unbroken(section) for section in sections if section.lines]
     fingerprint = [
         spoken(study.fingerprint.hex()),
         "Compare it with the lead by telephone. Approve only if it is the same, and you know that "
         "the other sites' keys are really theirs.",
     ]
     return [*changes.with_changes(page, facts), Section("Fingerprint", fingerprint, "fingerprint")]
+
+
+def _unbroken(section: Section) -> Section:
+    return Section(section.heading, list(map(in_one_line, section.lines)), section.kind)

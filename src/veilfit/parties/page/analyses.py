@@ -8,6 +8,7 @@ from veilfit.common.errors import listing
 from veilfit.display.numbers import counted
 from veilfit.parties.data import columns_used
 from veilfit.parties.page.facts import Facts, cut, names_of, setting
+from veilfit.parties.page.imported import plugin_cautions, start_cautions
 from veilfit.plan.columns import UNDECLARED, Column, Dictionary, date_text, level_label
 from veilfit.plan.formula import columns_of
 from veilfit.plan.keys import AnalysisKeys, FormulaKeys, GroupedKeys
@@ -63,8 +64,10 @@ def in_sentences(facts: Facts) -> Iterator[str]:
     for (sentence, *settings), names in alike.items():
         yield f"{'Each of ' * bool(names[1:])}{', '.join(names)} {sentence}"
         yield from settings
+    said_first = plugin_cautions(study) | start_cautions(study)
     for caution, models in cautioned.items():
-        yield f"Caution, for {names_of(models)}: {caution}"
+        if caution not in said_first:
+            yield f"Caution, for {names_of(models)}: {caution}"
 
 
 def _settings(keys: AnalysisKeys) -> Iterator[str]:

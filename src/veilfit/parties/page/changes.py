@@ -6,8 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from veilfit.common.errors import listing
+from veilfit.parties.about import in_one_line
 from veilfit.parties.history import Past
-from veilfit.parties.page.facts import Facts, cut, setting
+from veilfit.parties.page.facts import Facts, cut, quotation, setting
+from veilfit.protocol.earlier import is_dry_run
 from veilfit.store.approvals import Section
 
 # The plan's tables of named entries, and what to call an entry.
@@ -19,15 +21,19 @@ def with_changes(page: list[Section], facts: Facts) -> list[Section]:
     if not facts.amended:
         return page
     past, approved = facts.amended
+    ends = [f"Once you approve this, your site answers nothing more for {past}."]
+    ends *= past.approval.status == "approved"
+    if is_dry_run(past.file.record.raw_plan) and not is_dry_run(facts.study.raw_plan):
+        # A yes to mock rows weighed none of the risks.
+        said = f"You approved {past} as a dry run, on mock rows. This is no dry run: read it all."
+        return [Section("THIS STUDY NOW USES YOUR REAL ROWS", [said, *ends], "warning"), *page]
     stated = [*_of_roster(past, facts), *_of_plan(past.file.record.raw_plan, facts.study.raw_plan)]
     lines = [f"This amends {past}, which you approved. All that is not shown here is as it was."]
-    lines += [f"- {line}" for line in stated or ["The plan and the roster are the same."]]
-    if past.approval.status == "approved":
-        lines.append(f"Once you approve this, your site answers nothing more for {past}.")
+    lines += [f"- {in_one_line(s)}" for s in stated or ["The plan and the roster are the same."]]
     before = {section.heading: section for section in approved}
     new = (_new_part(section, before.get(section.heading)) for section in page)
     return [
-        Section("What changed", lines),
+        Section("What changed", lines + ends),
         *(section for section in new if section.lines),
         *(replace(section, kind="whole") for section in page),
     ]
@@ -74,10 +80,11 @@ def _of_plan(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
             yield from _of_analyses(was or [], now or [])
         elif key == "eligibility":
             before, after = (" and ".join(f"({c['keep']})" for c in o or ()) for o in (was, now))
-            yield _change("Eligibility", before or None, after or None)
+            same = "Eligibility has other labels."
+            yield same if before == after else _change("Eligibility", before or None, after or None)
         elif key in _TABLES:
             for name, *values in _differing(was or {}, now or {}):
-                shown = [v if v is None or key == "derive" else cut(repr(v)) for v in values]
+                shown = [v if v is None or key == "derive" else quotation(v) for v in values]
                 yield _change(f"{_TABLES[key]} {name!r}", *shown)
         else:
             yield _change(f"The plan's {key}", *(_shown(key, value) for value in (was, now)))
@@ -107,4 +114,6 @@ def _change(subject: str, was: str | None, now: str | None) -> str:
         return f"{subject} is new: {now}"
     if now is None:
         return f"{subject} is removed. It was {was}"
-    return f"{subject} was {was}, and is {now}" if was != now else f"{subject} has other labels."
+    if was == now:
+        return f"{subject} has changed, in a part that only the study file shows: {now}"
+    return f"{subject} was {was}, and is {now}"

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from veilfit.analyses.boost.model import TREES_IN_A_ROUND, Boost
 from veilfit.protocol.gate import most_rounds
 from veilfit.protocol.study import Study
 from veilfit.sealing import tags
@@ -23,6 +24,10 @@ _ENVELOPE_BYTES = 300
 _BYTES_PER_SITE = 6_000
 _BYTES_PER_ENTRY = 3_000
 _FITS_AT_ONCE = 5
+# Of a tree in a message: its frame, each split and each leaf.
+_TREE_BYTES, _SPLIT_BYTES, _LEAF_BYTES = 16, 30, 9
+# Three queries judge the finished trees, and the result holds them at twice the size.
+_LAST_COPIES = 5
 
 
 class _Sizes(NamedTuple):
@@ -63,12 +68,25 @@ def effort(study: Study) -> Effort:
     size = scheme.keys + blocks * scheme.per_block + sum(slots) * scheme.per_slot
     size += shared * SLOT_BYTES + 2 * visits * _ENVELOPE_BYTES
     size += len(study.sites) * _BYTES_PER_SITE + len(models) * _BYTES_PER_ENTRY
+    size += sum(_bytes_of_trees(model) for model in models if isinstance(model, Boost))
     return Effort(size, visits)
+
+
+def _bytes_of_trees(model: Boost) -> int:
+    """Each query carries all the trees so far, which soon outweighs the sums."""
+    rounds, depth = model.keys.rounds, model.keys.depth
+    trees = TREES_IN_A_ROUND * (rounds * (rounds + 1) // 2 + _LAST_COPIES * rounds)
+    # The result also holds the trees that they went on from.
+    start = len(model.keys.start_from.parameters) if model.keys.start_from else 0
+    return start + trees * (_TREE_BYTES + depth * _SPLIT_BYTES + 2**depth * _LEAF_BYTES)
 
 
 def _slots(model: Model[Any]) -> int:
     """In all its rounds. A size that only a query gives is taken to be the number of terms."""
     sizes = defaultdict(lambda: model.width, model.sizes)
+    if isinstance(model, Boost):
+        # Two sums for each leaf.
+        sizes["slots"] = 2 * TREES_IN_A_ROUND * 2**model.keys.depth
     # A sum that wraps another has no shape of its own. It stands for a few of a fit's steps.
     wrapped = _FITS_AT_ONCE * (model.width + 1) * (model.width + 2) // 2
     lengths = {

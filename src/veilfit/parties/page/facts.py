@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from veilfit.common.errors import listing
+from veilfit.parties.about import in_one_line
 from veilfit.parties.checking import Checked
 from veilfit.parties.history import Past
+from veilfit.plan.start import EarlierModel
 from veilfit.protocol.study import Study
 from veilfit.store.approvals import Section, Terms
 from veilfit.store.ledger import Account
@@ -41,9 +43,15 @@ def cut(text: str) -> str:
     return f"{text[:_LONGEST_TEXT]}... ({len(text) - _LONGEST_TEXT:,} more characters in the file)"
 
 
+def quotation(value: object) -> str:
+    return cut(repr(in_one_line(value) if isinstance(value, str) else value))
+
+
 def setting(key: str, value: object) -> str:
     """The value of an analysis's key. An expression is given whole, and as it was typed."""
-    return str(value) if key in _EXPRESSION_KEYS else cut(repr(value))
+    if key == "start_from" and isinstance(value, dict):
+        return f"the model of {EarlierModel.model_construct(**value).name}"
+    return str(value) if key in _EXPRESSION_KEYS else quotation(value)
 
 
 def names_of(models: Sequence[Model[Any]]) -> str:

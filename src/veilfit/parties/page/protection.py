@@ -102,11 +102,15 @@ def weaker_rules(rules: Rules) -> Iterator[str]:
 
 
 def rules(rules: Rules) -> Iterator[str]:
+    people, smaller = "1 person", ""
+    if rules.min_cell > 1:
+        people = f"{rules.min_cell} people"
+        smaller = " Smaller counts are opened to find them, and are kept out of tables."
     yield (
-        f"An exact analysis needs {rules.min_sites} sites with a usable row, {rules.min_cell} "
-        "people with an event and behind each level, comparison, term and time step, and at most "
-        f"{rules.max_terms_per_row:g} terms a row. Smaller counts are opened to find them, and are "
-        "kept out of tables. No rule on counts applies to an analysis with epsilon."
+        f"An exact analysis needs {rules.min_sites} sites with a usable row, {people} with an "
+        "event and behind each level, comparison, term and time step, and at most "
+        f"{rules.max_terms_per_row:g} terms a row.{smaller} No rule on counts applies to an "
+        "analysis with epsilon."
     )
 
 

@@ -7,7 +7,8 @@ from veilfit.data.mock_mark import is_dry_run
 from veilfit.parties.about import about_lines
 from veilfit.parties.data import columns_needed, columns_used
 from veilfit.parties.page.effort import effort
-from veilfit.parties.page.facts import Facts, cut, names_of
+from veilfit.parties.page.facts import Facts, cut, names_of, quotation
+from veilfit.parties.page.imported import plugin_cautions, start_cautions
 from veilfit.parties.page.protection import weaker_rules
 from veilfit.privacy.combined import combined
 from veilfit.protocol.study import LEAD, Study
@@ -24,7 +25,7 @@ _SCHEMES = {
 def who_and_why(facts: Facts) -> Iterator[str]:
     study = facts.study
     if study.plan.title:
-        yield f"Title: {cut(repr(study.plan.title))}"
+        yield f"Title: {quotation(study.plan.title)}"
     if is_dry_run(study.plan):
         yield "This is a dry run. It takes mock rows alone, and refuses real ones."
     yield from about_lines(study.plan)
@@ -65,7 +66,16 @@ def how_it_is_read(facts: Facts) -> Iterator[str]:
 
 
 def what_leaves(study: Study) -> Iterator[str]:
-    yield f"No row leaves. Only sums over your rows do, {_SCHEMES[study.plan.scheme]}."
+    sealed = _SCHEMES[study.plan.scheme]
+    if plugins := plugin_cautions(study):
+        for caution, models in plugins.items():
+            yield f"Warning: veilfit cannot vouch for what leaves in {names_of(models)}. {caution}"
+        yield (
+            "The rest of this page holds only if that program does what it claims. What veilfit "
+            f"itself sends is {sealed}."
+        )
+    else:
+        yield f"No row leaves. Only sums over your rows do, {sealed}."
     sampled = any(getattr(analysis, "participation", 1) < 1 for analysis in study.plan.analysis)
     named = any(model.names_sites for model in study.models)
     start = "Besides the sites' own results, the" if named else "The"
@@ -91,11 +101,18 @@ def what_could_be_learned(facts: Facts) -> Iterator[str]:
             f"them. The limit is epsilon {combined(spends, len(study.sites))['epsilon']:.4g}; "
             "smaller is safer."
         )
+    for caution, models in start_cautions(study).items():
+        yield f"Warning: For {names_of(models)}: {caution}"
     if exact:
+        small = (
+            f"Counts of fewer than {rules.min_cell} people are kept out of the report, but the "
+            "lead can see them."
+            if rules.min_cell > 1
+            else "No count is kept out of the report, not even that of a single person."
+        )
         yield (
             f"The totals{f' of {names_of(exact)}' * bool(spends)} are exact. They show pooled "
-            "counts and averages, and how the columns go together. Counts of fewer than "
-            f"{rules.min_cell} people are kept out of the report, but the lead can see them."
+            f"counts and averages, and how the columns go together. {small}"
         )
         yield (
             "A lead or a site that means harm could single out a person. The checks guard against "
@@ -138,6 +155,8 @@ def what_it_takes(facts: Facts) -> Iterator[str]:
         f"{found.visits:,} visits to the mailbox. While veilfit runs it makes them by itself; "
         "they are work only if you carry files by hand. Both figures are estimates."
     )
+    if plugin_cautions(facts.study):
+        yield "A plug-in chooses what it sums, so it can take much more."
     yield f"Messages travel through {cut(facts.terms.mailbox)}"
     yield "Keep these columns as they are until the result comes: a change pauses the site."
 
