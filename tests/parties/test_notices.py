@@ -202,8 +202,8 @@ def test_the_commands_that_are_named_after_a_withdrawal_work(group, monkeypatch,
     for command in re.findall("`veilfit (.*?)`", problem):
         group.do("lead", *shlex.split(command.replace("NAME=KEY", newcomer)))
         if "--save-plan" in command:
-            rules = (saved := group.folder / "PLAN").read_text().partition("[rules]")
-            saved.write_text(f"{rules[0]}\n[rules]\nallow_site_results = true{rules[2]}")
+            saved = group.folder / "PLAN"
+            saved.write_text(saved.read_text().replace("results = false", "results = true"))
     assert read_study(group.folder / "NEW.json").study.site_names == ["s0", "s1", "new"]
 
 

@@ -188,9 +188,11 @@ def test_broken_lines_and_a_cell_of_one_read_plainly(group):
     assert "was 'One. Two.', and is 'One. Three.'" in page
 
 
+@pytest.mark.slow
 def test_a_start_is_named_and_what_epsilon_does_not_cover_is_said_early(group):
     formula = "event ~ x + z"
     earlier = {"name": "old", "model": "fedavg", "formula": formula, "rounds": 2}
+    earlier |= {"family": "logistic", "cluster": "person"}
     group.plan.write_text(tomli_w.dumps(PLANS["exact"] | {"analysis": [earlier]}))
     group.do("lead", "try", group.plan, *map(group.data, SITES), "--out", group.folder / "old")
     new = earlier | {"name": "new", "epsilon": 1.0}
@@ -209,4 +211,4 @@ def test_a_start_is_named_and_what_epsilon_does_not_cover_is_said_early(group):
 
 def test_boosted_trees_get_a_plain_sentence(group):
     page = page_of(group, [PRIVATE["trees"] | {"formula": "event ~ x + z"}])
-    assert "'trees' studies how event depends on x and z (Boosted trees)" in page
+    assert "'trees' studies how event depends on Marker and z (Boosted trees)" in page

@@ -37,13 +37,15 @@ def test_a_budget_without_room_is_refused_on_its_form(group, browse):
 
 def test_after_approval_the_pages_know_what_was_sent_and_lead_to_the_settings(group, browse):
     browse("budget", dataset="s0", epsilon="4", person="row")
-    group.approve("s0")
+    drive = group.folder / "drive"
+    (drive / "box").mkdir(parents=True)
+    group.approve("s0", "--mailbox", drive / "box")
     group.visit("s0")
     page = browse(re.search(r'/(review[^"]*)">Settings<', browse(""))[1])
     assert 'id="settings" open' in page
     assert "has already sent" in page and "Nothing has been sent" not in page
 
-    moved = group.mailbox.rename(group.folder / "moved")
+    moved = drive.rename(group.folder / "moved") / "box"
     before = set(moved.iterdir())
     page = browse("withdraw", mailbox="")
     assert "under Settings" in page and "<h2>Settings</h2>" in page

@@ -134,6 +134,7 @@ def run(
                 if out:
                     prepare_for_result(out, file.name)
                 if not site.finished:
+                    site.tell_of_hold()
                     route = site_route(site.approval.terms, mailbox, ca)
                     me = file.record.site_number(home.identity().public)
                     with route.open(home, file, me, say_of_mailbox, patient=not once) as box:

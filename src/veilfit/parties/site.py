@@ -135,6 +135,9 @@ class ServingSite:
         self._require_going_on()
         if not self._paused:
             self._tell("Waiting", f"For the lead and the other sites, in {step_name(self.round)}.")
+
+    def tell_of_hold(self) -> None:
+        """Before any wait: a mailbox that the lead has deleted may never reply."""
         if any(model.spend for model in self._file.study.models):
             self._tell(
                 "Note",

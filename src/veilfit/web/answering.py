@@ -62,6 +62,7 @@ class Answering:
         with serving(home, self._file, self._tell) as site:
             if site.finished:
                 return
+            site.tell_of_hold()
             me = self._file.record.site_number(home.identity().public)
             route = site_route(site.approval.terms)
             # A patient mailbox could not be stopped while it waits.

@@ -78,7 +78,7 @@ def _bytes_of_trees(model: Boost) -> int:
     trees = TREES_IN_A_ROUND * (rounds * (rounds + 1) // 2 + _LAST_COPIES * rounds)
     # The result also holds the trees that they went on from.
     start = len(model.keys.start_from.parameters) if model.keys.start_from else 0
-    return start + trees * (_TREE_BYTES + depth * _SPLIT_BYTES + 2**depth * _LEAF_BYTES)
+    return start + trees * (_TREE_BYTES + depth * _SPLIT_BYTES + (1 << depth) * _LEAF_BYTES)
 
 
 def _slots(model: Model[Any]) -> int:
