@@ -14,7 +14,7 @@ from veilfit.data.cohort import with_what_follows
 from veilfit.data.table import Table
 from veilfit.display.view import View
 from veilfit.plan.columns import Column
-from veilfit.plan.formula import columns_of, expand
+from veilfit.plan.formula import columns_of, expand_stored
 from veilfit.plan.syntax import parse_expression
 
 
@@ -63,8 +63,7 @@ def _categorical_columns(view: View[Any]) -> dict[str, Column]:
     """A number column may take new values, unless the formula makes it a factor."""
     if not view.keys.get("formula"):
         return {}
-    listed = view.keys.get("predictors")
-    factors = expand(view.keys["formula"], None if listed is None else tuple(listed)).factor_columns
+    factors = expand_stored(view.keys).factor_columns
     return {
         name: Column(**keys)
         for name, keys in view.plan.get("columns", {}).items()

@@ -5,6 +5,8 @@ steward who uses a mock file as a template deletes the marks with the rows.
 """
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -29,9 +31,10 @@ def take_marks(frame: pd.DataFrame) -> tuple[pd.DataFrame, int]:
     return frame.loc[:, [not own for own in is_mark]], int(marked.sum())
 
 
-def is_dry_run(plan: Plan) -> bool:
+def is_dry_run(plan: Plan | Mapping[str, Any]) -> bool:
     """Whether the plan is for mock rows alone, so that every party marks its result."""
-    return COLUMN in plan.columns
+    columns = plan.columns if isinstance(plan, Plan) else plan.get("columns")
+    return isinstance(columns, Mapping) and COLUMN in columns
 
 
 def require_fitting_rows(table: Table, plan: Plan, in_study: bool) -> None:

@@ -28,7 +28,7 @@ from veilfit.plan.schema import Plan
 HELD_CELLS = 10_000_000
 
 # Any other ending is text. Readers load on first use, since each brings a library.
-_READERS = {
+READERS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "workbook"),
     **dict.fromkeys([".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"], "packages"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
@@ -77,7 +77,7 @@ def _read(data: str | pd.DataFrame, request: Request, mapped: bool) -> Table:
         _refuse_unused_keys(request, "database")
         return _chunked(lambda: _reader("database").frames(data, request), request, ordered=False)
     path = Path(data)
-    kind = _READERS.get(path.suffix.lower(), "text")
+    kind = READERS.get(path.suffix.lower(), "text")
     _refuse_unused_keys(request, kind)
     try:
         with path.open("rb") as file:

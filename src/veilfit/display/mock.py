@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from veilfit.data.mock_mark import COLUMN
+from veilfit.data.mock_mark import is_dry_run
 from veilfit.display.style import Chart
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ WARNING = (
 
 def is_mock(result: Mapping[str, Any]) -> bool:
     """A rehearsal sees the rows' own marks. A study's plan says that it is a dry run."""
-    return bool(result.get("mock")) or COLUMN in result.get("plan", {}).get("columns", {})
+    return bool(result.get("mock")) or is_dry_run(result.get("plan", {}))
 
 
 def stamping(charts: Callable[[], list[Chart]]) -> Callable[[], list[Chart]]:

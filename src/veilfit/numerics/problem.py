@@ -45,7 +45,7 @@ class Penalty:
     def value(self, theta: Floats) -> float:
         return exact.dot(self.l1 + self.l2 * np.abs(theta) / 2, np.abs(theta))
 
-    def prox(self, point: Floats, weight: float) -> Floats:
+    def prox(self, point: Floats, weight: float | Floats) -> Floats:
         """The minimiser of the penalty plus weight / 2 * |theta - point|^2."""
         pulled = point * weight
         return (pulled - np.clip(pulled, -self.l1, self.l1)) / (weight + self.l2)

@@ -11,7 +11,6 @@ from veilfit.data import mock_mark
 from veilfit.parties.lead import account_of, draft_study
 from veilfit.parties.study_file import StudyFile, stored_study
 from veilfit.plan.schema import Plan
-from veilfit.protocol.earlier import is_dry_run
 from veilfit.protocol.study import LEAD
 from veilfit.store.home import Home
 
@@ -39,7 +38,7 @@ def amended_study(
     roster = {name: key for name, key in roster.items() if name not in dropped} | dict(added)
     earlier = [account_of(home, file) for file in _line_of(home, old)]
     plan = plan or _own_plan(old)
-    if mock_mark.is_dry_run(plan) and not all(is_dry_run(own.plan) for own in earlier):
+    if mock_mark.is_dry_run(plan) and not all(mock_mark.is_dry_run(own.plan) for own in earlier):
         raise PlanError(
             f"The plan lists {mock_mark.COLUMN} under [columns], so it is a dry run, which cannot "
             "follow a study of real rows. Remove that line, or make the dry run a new study with "

@@ -8,6 +8,7 @@ import msgspec
 
 from veilfit.common.errors import DataError, PlanError, VeilfitError
 from veilfit.data import read
+from veilfit.data.mock_mark import is_dry_run
 from veilfit.mailbox import is_folder
 from veilfit.mailbox.base import MailboxError
 from veilfit.parties import checking, history
@@ -19,7 +20,6 @@ from veilfit.parties.notices import give_notice
 from veilfit.parties.page import Facts, approval_page
 from veilfit.parties.person import require_same_person
 from veilfit.parties.study_file import StudyFile, stored_study
-from veilfit.protocol.earlier import is_dry_run
 from veilfit.protocol.messages import Standing
 from veilfit.protocol.notices import is_leads_cancel
 from veilfit.protocol.site import SiteState, prepare
@@ -191,11 +191,12 @@ def _replace_predecessors(home: Home, file: StudyFile) -> None:
     """No earlier study may open more than the amendment says that it has."""
     history.require_true_account(home, file)
     pasts = history.predecessors(home, file)
+    closed = _closed_by(file, pasts)
     for past in pasts:
-        terms = msgspec.structs.replace(past.approval.terms, result_only=True)
-        if past in _closed_by(file, pasts):
+        if past in closed:
             close(home, past.approval, "amended", f"Its amendment {file.name[:8]} was approved.")
         elif past.approval.status == "approved":
+            terms = msgspec.structs.replace(past.approval.terms, result_only=True)
             approvals.put(home, replace(past.approval, terms=terms))
 
 

@@ -8,11 +8,11 @@ import msgspec
 from veilfit.common import codec
 from veilfit.common.errors import DataError, PlanError, listing
 from veilfit.data.digest import digest_of, what_differs
+from veilfit.data.mock_mark import is_dry_run
 from veilfit.data.table import Table
 from veilfit.parties.data import columns_used
 from veilfit.parties.study_file import StudyFile, stored_study
-from veilfit.privacy.rosters import exposed_sites
-from veilfit.protocol.earlier import Earlier, Opened, is_dry_run
+from veilfit.protocol.earlier import Earlier, Opened, exposed_members
 from veilfit.protocol.site import SiteState
 from veilfit.protocol.study import LEAD, EarlierStudy, Study
 from veilfit.store import approvals, ledger
@@ -153,12 +153,10 @@ def require_no_site_exposed(home: Home, file: StudyFile, dataset: str) -> None:
     lead = study.keys[LEAD]
     own = [past for past in unrelated(home, file, dataset) if past.file.record.keys[LEAD] == lead]
     rosters = [past.file.record.members for past in own] + [o.account.sites for o in study.compared]
-    names = {site.key: site.name for roster in [*rosters, study.members] for site in roster}
-    keys = [[site.key for site in roster] for roster in [*rosters, study.members]]
-    if own and (exposed := exposed_sites(keys)):
+    if own and (exposed := exposed_members([*rosters, study.members])):
         raise PlanError(
             f"Its lead has had totals of the same columns in {listing(own)}, over another roster. "
-            f"Subtraction would show the own sums of {listing([repr(names[k]) for k in exposed])}, "
+            f"Subtraction would show the own sums of {listing(list(map(repr, exposed)))}, "
             "so this site does not take part. The lead can keep the roster, change three sites or "
             "more, or set allow_site_results = true under [rules]."
         )

@@ -18,7 +18,7 @@ from veilfit.protocol.coordinator import Coordinator, CoordinatorState, SiteRefu
 from veilfit.protocol.earlier import Earlier, Opened
 from veilfit.protocol.envelope import BadEnvelope
 from veilfit.protocol.identity import public_key
-from veilfit.protocol.notices import read_notice, write_cancel
+from veilfit.protocol.notices import write_cancel
 from veilfit.protocol.study import LEAD, Study
 from veilfit.store import notices
 from veilfit.store.home import Home, now
@@ -206,8 +206,8 @@ class Lead:
     def take(self, messages: list[bytes]) -> list[bytes]:
         outgoing: list[bytes] = []
         refusals: dict[int, SiteRefused] = {}
-        keep_notices(self._home, self._file, messages)
-        messages = [data for data in messages if not read_notice(self._file.record, data)]
+        noticed = keep_notices(self._home, self._file, messages)
+        messages = [data for data in messages if data not in noticed]
         # A lead that has lost a step must find that out before it takes the step again.
         for data in sorted(messages, key=self._is_ahead, reverse=True):
             try:

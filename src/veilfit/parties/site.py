@@ -148,13 +148,13 @@ class ServingSite:
     def _without_cancels(self, messages: list[bytes]) -> Iterator[bytes]:
         """The lead's own ends the study here."""
         for data in messages:
-            if notices.is_leads_cancel(self._file.record, data):
+            if not notices.claims_to_cancel(self._file.record, data):
+                yield data
+            elif notices.is_leads_cancel(self._file.record, data):
                 self._close_as_cancelled()
                 raise StudyOver("cancelled")
-            if notices.claims_to_cancel(self._file.record, data):
-                self._tell("Passed over", f"A message. {notices.NOT_THE_LEADS}")
             else:
-                yield data
+                self._tell("Passed over", f"A message. {notices.NOT_THE_LEADS}")
 
     def _close_as_cancelled(self) -> None:
         with self._home.transaction():

@@ -35,11 +35,13 @@ def latest_notices(
     return {notice.site: notice for notice in sorted(found, key=lambda notice: notice.number)}
 
 
-def keep_notices(home: Home, file: StudyFile, messages: Iterable[bytes]) -> None:
+def keep_notices(home: Home, file: StudyFile, messages: Iterable[bytes]) -> list[bytes]:
+    """Returns those of the messages that are notices."""
     if new := [data for data in messages if read_notice(file.record, data)]:
         with home.transaction():
             for site, notice in latest_notices(home, file, new).items():
                 notices.put(home, file.name, site, notice.data)
+    return new
 
 
 def standings(

@@ -1,8 +1,9 @@
 """R's term algebra: from a parsed formula to its response, variables and terms."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from veilfit.common.errors import PlanError
 from veilfit.plan import syntax
@@ -59,6 +60,12 @@ def columns_of(nodes: Iterable[Node | None]) -> list[str]:
 
 def has_dot(right: Node) -> bool:
     return any(node.kind == "dot" for node in right.walk())
+
+
+def expand_stored(keys: Mapping[str, Any]) -> Formula:
+    """The formula of an analysis as a result holds it, in plain data."""
+    predictors = keys.get("predictors")
+    return expand(keys["formula"], None if predictors is None else tuple(predictors))
 
 
 @lru_cache(maxsize=8)

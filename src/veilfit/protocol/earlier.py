@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from veilfit.data import mock_mark
+from veilfit.data.mock_mark import is_dry_run
 from veilfit.privacy.overlap import UNDECIDED, OneSided, Pair, RowSet
+from veilfit.privacy.rosters import exposed_sites
 from veilfit.privacy.rules import GateCounts
 
 MOST_EARLIER = 100
@@ -87,9 +88,10 @@ class Earlier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.asked and bool(exact_analyses(self.plan)) and not is_dry_run(self.plan)
 
 
-def is_dry_run(plan: Mapping[str, Any]) -> bool:
-    """Sites answer such a plan from mock rows alone."""
-    return isinstance(columns := plan.get("columns"), dict) and mock_mark.COLUMN in columns
+def exposed_members(rosters: Sequence[Sequence[Member]]) -> list[str]:
+    """By name, the sites whose own sums follow from totals over these rosters."""
+    names = {site.key: site.name for roster in rosters for site in roster}
+    return [names[key] for key in exposed_sites([[site.key for site in own] for own in rosters])]
 
 
 def exact_analyses(plan: Mapping[str, Any]) -> list[int]:

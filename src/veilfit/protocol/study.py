@@ -14,10 +14,9 @@ from veilfit.common.errors import PlanError, listing
 from veilfit.plan.cohort import with_derived_columns
 from veilfit.plan.keys import blamed_on
 from veilfit.plan.schema import Plan
-from veilfit.privacy.rosters import exposed_sites
 from veilfit.privacy.rules import require_sites
 from veilfit.protocol.cohort_counts import CohortCounts
-from veilfit.protocol.earlier import MOST_EARLIER, Earlier, Member
+from veilfit.protocol.earlier import MOST_EARLIER, Earlier, Member, exposed_members
 from veilfit.protocol.identity import public_key
 from veilfit.sealing import scheme_named
 from veilfit.sealing.fixed import MAX_SITES
@@ -139,9 +138,7 @@ class Study(StudyRecord):
     @cached_property
     def exposed_by_roster(self) -> list[str]:
         """The sites whose own sums are this study's totals less earlier ones."""
-        rosters = [*(old.account.sites for old in self.compared), self.members]
-        names = {site.key: site.name for roster in rosters for site in roster}
-        return [names[key] for key in exposed_sites([[s.key for s in own] for own in rosters])]
+        return exposed_members([*(old.account.sites for old in self.compared), self.members])
 
     def answered_by(self, site: str) -> list["EarlierStudy"]:
         """The compared studies that asked this site for counts."""

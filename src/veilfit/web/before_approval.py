@@ -91,7 +91,9 @@ def save_columns(visit: Visit) -> Response:
         )
     if (site_map := map_from_form(matching, form)) != matching.site_map:
         draft = drafts.save_map(visit.home, visit.file, draft, site_map)
-    if "go_on" in form and match_columns(study, visit.site, draft).is_ready:
+        if "go_on" in form:
+            matching = match_columns(study, visit.site, draft)
+    if "go_on" in form and matching.is_ready:
         return visit.go("budget" if any(model.spend for model in study.models) else "review")
     place = form.get("accept") or form.get("at", "")
     return visit.go(f"columns#column-{place}" if place.isdecimal() else "columns")

@@ -11,10 +11,7 @@ from veilfit.common.errors import DataError
 from veilfit.data import read
 
 _MOST_ENTRIES = 500
-_TABLE_ENDINGS = (
-    *(".csv", ".tsv", ".txt", ".dat", ".gz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    *(".dta", ".sav", ".zsav", ".sas7bdat", ".xpt", ".parquet", ".pq"),
-)
+_TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".gz", *read.READERS)
 
 
 class Listing(NamedTuple):

@@ -139,7 +139,7 @@ class _ErrorSize:
 
 def _is_useful(judged: Judgement) -> bool:
     """The held-out AUC has more of the budget than the gain, so it can overrule that."""
-    return judged.beats_intercept() or bool(judged.ranks_better_than_chance())
+    return judged.beats_intercept() or judged.ranks_better_than_chance()
 
 
 def _whole_model(model: Boost, fitted: Ensemble) -> tuple[float, list[Tree]]:

@@ -17,7 +17,7 @@ from veilfit.data.variable import read_variable
 from veilfit.display.view import View
 from veilfit.plan import syntax
 from veilfit.plan.columns import Column
-from veilfit.plan.formula import expand
+from veilfit.plan.formula import expand_stored
 from veilfit.plan.layout import INTERCEPT, Layout
 
 
@@ -61,8 +61,7 @@ def checked_times(times: Any) -> Floats:
 
 
 def prediction_layout(view: View[Any], with_strata: bool) -> Layout:
-    predictors = view.keys.get("predictors")
-    formula = expand(view.keys["formula"], None if predictors is None else tuple(predictors))
+    formula = expand_stored(view.keys)
     # A baseline or thresholds take the intercept's place, and factors are coded as with one.
     absorbed = hasattr(view.result, "thresholds") or bool(
         formula.response and formula.response.calls("Surv")

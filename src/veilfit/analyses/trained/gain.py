@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import stdtrit
 
+from veilfit.analyses.trained.scores import losses
 from veilfit.common.arrays import Floats, Ints
 from veilfit.common.errors import described
 from veilfit.display.gain import EVENTS, LEAST_PEOPLE, ROWS
@@ -66,10 +67,10 @@ def _gains(shared: _Measures, alone: _Measures, person: Ints, people: int) -> di
 
 def _measures(scores: Floats, y: Floats, classifies: bool) -> _Measures:
     """Each with every row's influence on it. For the AUC, these are DeLong's components."""
-    losses = np.logaddexp(0, scores) - y * scores if classifies else (scores - y) ** 2
-    if not math.isfinite(loss := float(losses.mean())):
+    by_row = losses(scores, y, classifies)
+    if not math.isfinite(loss := float(by_row.mean())):
         raise ArithmeticError("its loss is not finite")
-    found = {"loss": (loss, (losses - loss) / len(y))}
+    found = {"loss": (loss, (by_row - loss) / len(y))}
     if not classifies:
         return found
     negatives, positives = scores[y == 0], scores[y == 1]

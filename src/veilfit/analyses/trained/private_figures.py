@@ -86,13 +86,13 @@ class Judgement:
         gain -= distance**2 / (self.people * curvature)
         return bool(gain > max(0, _DOUBT[logistic] * sd * units[0] - room))
 
-    def ranks_better_than_chance(self) -> bool | None:
-        """By the held-out AUC, with its noise and its sampling error. None if there is none."""
+    def ranks_better_than_chance(self) -> bool:
+        """By the held-out AUC, with its noise and its sampling error. False if there is none."""
         if not (self.logistic and len(self.opened["new"].values)):
-            return None
+            return False
         found = figures(self.opened["new"], True, 1.0)
         if found.auc is None or found.auc_noise is None:
-            return None
+            return False
         classes = histogram_of(self.opened["new"], True).values.reshape(2, -1).sum(axis=1)
         error = np.sqrt(found.auc_noise**2 + (1 / classes).sum() / 12)
         return bool(found.auc > 0.5 + _DOUBT[True] * error)

@@ -13,7 +13,7 @@ import msgspec
 
 from veilfit.common.errors import PlanError, VeilfitError, listing
 from veilfit.display.view import Document, View
-from veilfit.plan.formula import expand
+from veilfit.plan.formula import expand_stored
 from veilfit.plan.start import MAX_START_BYTES, meanings_of, outcome_of
 
 _MAX_RESULT_BYTES = 256 << 20
@@ -100,7 +100,6 @@ def _carried(
     if not isinstance(view, Continuable):
         raise PlanError(f"Its analysis {chosen.name!r} was refused, and has no model.")
     start = view.start()
-    predictors = tuple(view.keys["predictors"]) if "predictors" in view.keys else None
     parameters = msgspec.json.encode(start.parameters).decode()
     if len(parameters) > MAX_START_BYTES:
         raise PlanError(f"Its model is over {MAX_START_BYTES >> 20} MB, too large for a study.")
@@ -109,7 +108,7 @@ def _carried(
         "analysis": chosen.name,
         "outcome": outcome_of(view.keys["formula"]),
         "terms": start.terms,
-        "meanings": meanings_of(expand(view.keys["formula"], predictors), view.plan),
+        "meanings": meanings_of(expand_stored(view.keys), view.plan),
         "private": view.private and view.keys.get("start_from", {}).get("private", True),
         "held_out": None if view.private else entry.get("held_out"),
         "mock": view.mock,

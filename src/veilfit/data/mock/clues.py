@@ -11,7 +11,7 @@ from veilfit.data.mock import customs
 from veilfit.data.mock.customs import Range
 from veilfit.data.mock.tracing import Quantity, Traced, Tracer, constant, undone
 from veilfit.data.uses import uses_of
-from veilfit.plan import expressions
+from veilfit.plan import expressions, syntax
 from veilfit.plan.causes import event_levels
 from veilfit.plan.cohort import Cohort
 from veilfit.plan.columns import UNDECLARED, Level
@@ -205,7 +205,7 @@ class Clues:
             )
 
     def _read_derived(self, name: str) -> None:
-        node, column = _column(name), self.plan.columns.get(name, UNDECLARED)
+        node, column = syntax.column(name), self.plan.columns.get(name, UNDECLARED)
         for clue, ends in self._ranges(node, column.bounds or ()):
             clue.spans.append(ends)
         for clue, ends in self._ranges(node, customs.usual_range(self.words(name)) or ()):
@@ -220,11 +220,11 @@ class Clues:
             self._give_to_sources(Role.SLOPE, effects.columns if term.group != SITE else ())
         for key, role in (("weights", Role.WEIGHT), ("holdout", Role.HOLDOUT)):
             if key in keys.role_columns:
-                self._give(role, _column(keys.role_columns[key]))
+                self._give(role, syntax.column(keys.role_columns[key]))
         for name in [*formula.factor_columns, *keys.category_columns]:
-            self._give(Role.CATEGORY, _column(name))
+            self._give(Role.CATEGORY, syntax.column(name))
         if exposure := getattr(keys, "exposure", None):
-            self._give(Role.EXPOSURE, _column(exposure))
+            self._give(Role.EXPOSURE, syntax.column(exposure))
         if keys.model == "impute":
             self._give_to_sources(Role.IMPUTED, formula.columns)
         if not (response := formula.response):
@@ -297,10 +297,6 @@ class Clues:
         if event.kind == "column":
             return event.value, [], False
         return *event_levels(event, {}), False
-
-
-def _column(name: str) -> Node:
-    return Node("column", name, name)
 
 
 def _is_written_date(text: Node) -> bool:

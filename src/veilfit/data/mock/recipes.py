@@ -8,13 +8,12 @@ from veilfit.data.mock import customs
 from veilfit.data.mock.clues import Clue, Clues, Role
 from veilfit.data.mock.customs import Range
 from veilfit.data.mock.distributions import BELL, FLAT, SKEWED, Categories, Numbers
-from veilfit.data.mock.tracing import Quantity
+from veilfit.data.mock.tracing import YEAR, Quantity
 from veilfit.plan.columns import UNDECLARED, Column, Level, day_number, level_key
 
-_YEAR = 365.25
 _ANY_DATES = day_number(date(2015, 1, 1)), day_number(date(2020, 12, 31))
 _ANY_FOLLOW_UP = 0, 5 * 365
-_LIFETIMES = 18 * _YEAR, 95 * _YEAR
+_LIFETIMES = 18 * YEAR, 95 * YEAR
 # Positive, since a formula may take the logarithm.
 _ANY_NUMBERS = 1, 10
 _ANY_COUNTS = 0, 20
@@ -183,7 +182,7 @@ def _dates(clue: Clue, words: set[str], bounds: Range | None) -> Numbers:
         ends = _ANY_DATES[0] - _LIFETIMES[1], _ANY_DATES[0] - _LIFETIMES[0]
     ends = clue.usual or ends
     if clue.thresholds:
-        ends = min(clue.thresholds) - 3 * _YEAR, max(clue.thresholds) + 3 * _YEAR
+        ends = min(clue.thresholds) - 3 * YEAR, max(clue.thresholds) + 3 * YEAR
     low, high = _within(_widest(clue.spans) or bounds or ends, clue, bounds)
     return Numbers(low, high, 0, FLAT, sorted(clue.thresholds))
 

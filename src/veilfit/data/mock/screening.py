@@ -9,6 +9,7 @@ from veilfit.common.arrays import Bools, Floats
 from veilfit.data.cohort import derive
 from veilfit.data.evaluate import Cells
 from veilfit.data.table import Table
+from veilfit.plan import syntax
 from veilfit.plan.cohort import Cohort
 from veilfit.plan.columns import level_key
 from veilfit.plan.expressions import LOGICAL, type_of
@@ -69,7 +70,7 @@ class Screening:
         """What must hold, with the rows in which it does not."""
         for name, column in self._plan.columns.items():
             if column.bounds or (column.values and name in self._cohort.derived):
-                values = self._values(Node("column", name, name))
+                values = self._values(syntax.column(name))
                 if column.values:
                     inside = np.isin(values, list(map(level_key, column.values)))
                 else:

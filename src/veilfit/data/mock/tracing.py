@@ -15,7 +15,7 @@ from veilfit.plan.syntax import ROUNDING, Node
 
 Inverse = Callable[[float], float]
 
-_YEAR = 365.25
+YEAR = 365.25
 _KEEP_THE_SCALE = ("I", "C", "factor", "abs", "as.numeric", "as.Date", *ROUNDING)
 _INVERSES: dict[str, Inverse] = {
     "log": np.exp,
@@ -24,7 +24,7 @@ _INVERSES: dict[str, Inverse] = {
     "log10": lambda value: float(np.power(10.0, value)),
     "sqrt": np.square,
     "exp": np.log,
-    "year": lambda year: (year + 0.5 - 1970) * _YEAR,
+    "year": lambda year: (year + 0.5 - 1970) * YEAR,
     "-": np.negative,
 }
 

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from veilfit.common.errors import listing
+from veilfit.data.mock_mark import is_dry_run
 from veilfit.parties.about import in_one_line
 from veilfit.parties.history import Past
 from veilfit.parties.page.facts import Facts, cut, quotation, setting
-from veilfit.protocol.earlier import is_dry_run
 from veilfit.store.approvals import Section
 
 # The plan's tables of named entries, and what to call an entry.

@@ -164,9 +164,7 @@ def _balance(apart: float, moved: float) -> float:
 def _prox(target: Floats, weight: float, root: Floats, penalty: Penalty, start: Floats) -> Floats:
     """The x that minimises the penalty + weight/2 |root x - target|^2."""
     if root.ndim == 1:
-        pulled = weight * root * target
-        shrunk = pulled - pulled.clip(-penalty.l1, penalty.l1)
-        return np.asarray(shrunk / (weight * root**2 + penalty.l2))
+        return penalty.prox(target / root, weight * root**2)
     if not (penalty.l1.any() or penalty.l2.any()):
         return np.asarray(linalg.solve_triangular(root, target))
     # The lasso's solver wants entries of one size.
